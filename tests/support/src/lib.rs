@@ -1,0 +1,1 @@
+//! Throwaway Redis servers and a fault proxy.
