@@ -1,0 +1,311 @@
+use std::ops::RangeInclusive;
+
+use crate::server::{Role, host_list};
+use crate::{Port, Server, ServerConfig, wait_for, wait_until};
+
+const PRIMARIES: usize = 3;
+const SLOTS: usize = 16_384;
+const DEFAULTS: [&str; 5] = [
+    "cluster-enabled yes",
+    "cluster-node-timeout 1500",
+    "cluster-require-full-coverage no",
+    "cluster-replica-validity-factor 0",
+    "cluster-allow-replica-migration no",
+];
+
+/// A cluster of three primaries, which call a node down after 1.5 seconds.
+#[derive(Debug)]
+pub struct Cluster {
+    nodes: Vec<Server>,
+    ids: Vec<String>,
+}
+
+impl Cluster {
+    /// Starts a cluster with this many replicas of each primary, and waits until it serves.
+    pub fn start(replicas_each: usize) -> Self {
+        Self::start_with(replicas_each, &Server::config())
+    }
+
+    /// Like [`start`](Self::start), configuring the nodes.
+    pub fn start_with(replicas_each: usize, node: &ServerConfig) -> Self {
+        let nodes: Vec<_> = (0..PRIMARIES * (1 + replicas_each))
+            .map(|_| {
+                node.start_as(
+                    Role::ClusterNode,
+                    Port::reserve(),
+                    &DEFAULTS.map(String::from),
+                )
+            })
+            .collect();
+        let ids = nodes
+            .iter()
+            .map(|node| node.query(&["CLUSTER", "MYID"]))
+            .collect();
+        let cluster = Self { nodes, ids };
+        cluster.form();
+        cluster.wait_until_settled();
+        cluster
+    }
+
+    fn form(&self) {
+        for (index, primary) in self.nodes[..PRIMARIES].iter().enumerate() {
+            let slots = index * SLOTS / PRIMARIES..(index + 1) * SLOTS / PRIMARIES;
+            let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
+            let slots = slots.iter().map(String::as_str);
+            primary.run(
+                &["CLUSTER", "ADDSLOTS"]
+                    .into_iter()
+                    .chain(slots)
+                    .collect::<Vec<_>>(),
+            );
+        }
+        for (index, node) in self.nodes.iter().enumerate() {
+            node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
+            for earlier in &self.nodes[..index] {
+                node.run(&["CLUSTER", "MEET", "127.0.0.1", &earlier.port().to_string()]);
+            }
+        }
+        let replicas = || self.nodes.iter().enumerate().skip(PRIMARIES);
+        for (index, replica) in replicas() {
+            let order = ["CLUSTER", "REPLICATE", &self.ids[index % PRIMARIES]];
+            wait_until("a replica to meet its primary", || {
+                replica.try_query::<()>(&order).is_ok()
+            });
+        }
+        for (index, replica) in replicas() {
+            replica.wait_for_sync(&self.nodes[index % PRIMARIES]);
+        }
+    }
+
+    /// `redis+cluster://<every node>`.
+    pub fn url(&self) -> String {
+        format!("redis+cluster://{}", host_list(&self.nodes))
+    }
+
+    /// Every node. The first three began as the primaries.
+    pub fn nodes(&self) -> &[Server] {
+        &self.nodes
+    }
+
+    /// The slot of a Redis key, which includes the locker's prefix.
+    pub fn slot(&self, key: &str) -> u16 {
+        self.ask(&["CLUSTER", "KEYSLOT", key])
+    }
+
+    /// The primary that serves a Redis key, as the first node that is up sees it.
+    pub fn owner(&self, key: &str) -> &Server {
+        self.slot_owner(self.slot(key))
+    }
+
+    /// The primary that serves a slot, as the first node that is up sees it.
+    pub fn slot_owner(&self, slot: u16) -> &Server {
+        let serves = |member: &Member| member.slots.iter().any(|range| range.contains(&slot));
+        wait_for("the slot to have an owner", || self.select(serves).pop())
+    }
+
+    /// The nodes that are primaries now.
+    pub fn primaries(&self) -> Vec<&Server> {
+        self.select(|member| member.primary.is_none())
+    }
+
+    /// The nodes that are replicas of `primary` now.
+    pub fn replicas_of(&self, primary: &Server) -> Vec<&Server> {
+        self.select(|member| member.primary.as_deref() == Some(self.id(primary)))
+    }
+
+    /// Has a replica of a running `primary` take over, and returns it once the cluster has settled.
+    /// For an unplanned failover, kill or freeze the primary instead.
+    pub fn failover(&self, primary: &Server) -> &Server {
+        let heir = self
+            .replicas_of(primary)
+            .pop()
+            .expect("the primary has no replica");
+        heir.wait_for_sync(primary);
+        let mut polls = 0..;
+        wait_until("the replica's promotion", || {
+            // An attempt lapses after five seconds, and a new order would restart one under way.
+            if polls.next().is_some_and(|poll| poll % 500 == 0) {
+                let _ = heir.try_query::<()>(&["CLUSTER", "FAILOVER"]);
+            }
+            heir.info::<String>("role")
+                .is_some_and(|role| role == "master")
+        });
+        self.wait_until_settled();
+        heir
+    }
+
+    /// Marks `slot` as moving to the primary `target`. No key has moved yet.
+    pub fn begin_migration<'a>(&'a self, slot: u16, target: &'a Server) -> Migration<'a> {
+        let source = self.slot_owner(slot);
+        let slot = slot.to_string();
+        target.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", self.id(source)]);
+        source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", self.id(target)]);
+        Migration {
+            cluster: self,
+            slot,
+            source,
+            target,
+        }
+    }
+
+    /// Waits until all nodes that are up serve, and agree on roles and slots.
+    pub fn wait_until_settled(&self) {
+        wait_until("the cluster to settle", || {
+            let mut views = self.nodes.iter().filter_map(|node| {
+                let info: String = node.try_query(&["CLUSTER", "INFO"]).ok()?;
+                let listing: String = node.try_query(&["CLUSTER", "NODES"]).ok()?;
+                Some(info.contains("cluster_state:ok").then(|| members(&listing)))
+            });
+            let first = views.next().flatten();
+            first
+                .as_ref()
+                .is_some_and(|members| members.len() == self.nodes.len())
+                && views.all(|view| view == first)
+        });
+    }
+
+    fn ask<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
+        let answer = self
+            .nodes
+            .iter()
+            .find_map(|node| node.try_query(command).ok());
+        answer.expect("no node of the cluster answers")
+    }
+
+    fn select(&self, wanted: impl Fn(&Member) -> bool) -> Vec<&Server> {
+        let members = members(&self.ask::<String>(&["CLUSTER", "NODES"]));
+        let is_wanted = |id: &str| {
+            members
+                .iter()
+                .any(|member| member.id == id && wanted(member))
+        };
+        self.nodes
+            .iter()
+            .filter(|node| is_wanted(self.id(node)))
+            .collect()
+    }
+
+    fn id(&self, node: &Server) -> &str {
+        let index = self.nodes.iter().position(|own| own.port() == node.port());
+        &self.ids[index.expect("the server is not in this cluster")]
+    }
+}
+
+/// A slot on its way between two primaries.
+#[derive(Debug)]
+#[must_use = "the slot stays half moved until `finish`"]
+pub struct Migration<'a> {
+    cluster: &'a Cluster,
+    slot: String,
+    source: &'a Server,
+    target: &'a Server,
+}
+
+impl Migration<'_> {
+    /// Moves one Redis key, if the source has it.
+    pub fn move_key(&self, key: &str) {
+        let port = self.target.port().to_string();
+        let mut command = vec!["MIGRATE", "127.0.0.1", &port, key, "0", "10000", "REPLACE"];
+        if let Some(password) = &self.target.password {
+            command.extend(["AUTH", password]);
+        }
+        // The source redirects a command on a key that has expired meanwhile.
+        if let Err(error) = self.source.try_query::<()>(&command) {
+            assert_eq!(error.code(), Some("ASK"), "cannot move {key:?}: {error}");
+        }
+    }
+
+    /// Moves every key of the slot.
+    pub fn move_keys(&self) {
+        wait_until("the slot to empty", || {
+            let keys: Vec<String> =
+                self.source
+                    .query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1000"]);
+            keys.iter().for_each(|key| self.move_key(key));
+            keys.is_empty()
+        });
+    }
+
+    /// Moves the remaining keys, gives the slot to the target and waits until the cluster knows.
+    pub fn finish(self) {
+        self.move_keys();
+        for node in [self.target, self.source] {
+            node.run(&[
+                "CLUSTER",
+                "SETSLOT",
+                &self.slot,
+                "NODE",
+                self.cluster.id(self.target),
+            ]);
+        }
+        self.cluster.wait_until_settled();
+    }
+}
+
+/// A line of `CLUSTER NODES`.
+#[derive(PartialEq)]
+struct Member {
+    id: String,
+    primary: Option<String>,
+    slots: Vec<RangeInclusive<u16>>,
+}
+
+fn members(listing: &str) -> Vec<Member> {
+    let mut members: Vec<_> = listing.lines().filter_map(member).collect();
+    members.sort_by(|a, b| a.id.cmp(&b.id));
+    members
+}
+
+fn member(line: &str) -> Option<Member> {
+    let fields: Vec<_> = line.split(' ').collect();
+    let [
+        id,
+        _address,
+        _flags,
+        primary,
+        _ping,
+        _pong,
+        _epoch,
+        _link,
+        slots @ ..,
+    ] = &fields[..]
+    else {
+        return None;
+    };
+    // Slots in migration are listed again in brackets, which do not parse.
+    let slots = slots.iter().filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    Some(Member {
+        id: id.to_string(),
+        primary: (*primary != "-").then(|| primary.to_string()),
+        slots: slots.collect(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_follows_a_failover_and_a_migration() {
+        let cluster = Cluster::start_with(1, &Server::config().proxied());
+        let first = cluster.owner("key");
+        first.run(&["SET", "key", "value"]);
+
+        let heir = cluster.failover(first);
+        assert_eq!(cluster.owner("key").port(), heir.port());
+
+        let target = cluster
+            .primaries()
+            .into_iter()
+            .find(|node| node.port() != heir.port())
+            .unwrap();
+        cluster
+            .begin_migration(cluster.slot("key"), target)
+            .finish();
+        assert_eq!(cluster.owner("key").port(), target.port());
+        assert_eq!(target.query::<String>(&["GET", "key"]), "value");
+    }
+}

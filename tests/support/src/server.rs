@@ -1,0 +1,340 @@
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::{env, io};
+
+use redis::{FromRedisValue, InfoDict, IntoConnectionInfo, RedisConnectionInfo, RedisResult};
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::port::loopback;
+use crate::process::{Janitor, Process};
+use crate::{PATIENCE, Port, Proxy, locked, wait_for, wait_until};
+
+const CONFIG_FILE: &str = "server.conf";
+const LOG_FILE: &str = "server.log";
+
+/// How to start a [`Server`], alone or as part of a set.
+#[derive(Clone, Debug, Default)]
+pub struct ServerConfig {
+    lines: Vec<String>,
+    password: Option<String>,
+    proxied: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role {
+    Data,
+    ClusterNode,
+    Sentinel,
+}
+
+impl ServerConfig {
+    /// Adds a line of `redis.conf`, such as `"maxmemory 10mb"`. It overrides this crate's own.
+    #[must_use]
+    pub fn set(mut self, line: impl Into<String>) -> Self {
+        self.lines.push(line.into());
+        self
+    }
+
+    /// Requires this password of the default user. It is not part of [`Server::url`].
+    #[must_use]
+    pub fn password(mut self, password: &str) -> Self {
+        self.password = Some(password.to_owned());
+        self
+    }
+
+    /// Puts the server behind a [`Proxy`] and has it announce that address, so that clients,
+    /// replicas and Sentinels all come through it. The cluster bus does not.
+    #[must_use]
+    pub fn proxied(mut self) -> Self {
+        self.proxied = true;
+        self
+    }
+
+    /// Starts the server and waits until it answers.
+    #[track_caller]
+    pub fn start(&self) -> Server {
+        self.start_as(Role::Data, Port::reserve(), &[])
+    }
+
+    /// Like [`start`](Self::start). The error is `NotFound` if no server is installed.
+    pub fn try_start(&self) -> io::Result<Server> {
+        self.try_start_as(Role::Data, Port::reserve(), &[])
+    }
+
+    #[track_caller]
+    pub(crate) fn start_as(&self, role: Role, port: Port, defaults: &[String]) -> Server {
+        self.try_start_as(role, port, defaults)
+            .expect("start a server")
+    }
+
+    fn try_start_as(&self, role: Role, port: Port, defaults: &[String]) -> io::Result<Server> {
+        let dir = TempDir::with_prefix("lock-test-")?;
+        let server = Server {
+            process: Mutex::new(None),
+            proxy: self.proxied.then(|| Proxy::to(port.number())),
+            password: self.password.clone(),
+            role,
+            port,
+            _janitor: Janitor::hire(r#"rm -rf "$1""#, dir.path())?,
+            dir,
+        };
+        let lines = [&server.base_config(), defaults, &self.lines].concat();
+        fs::write(server.dir().join(CONFIG_FILE), lines.join("\n") + "\n")?;
+        server.launch()?;
+        Ok(server)
+    }
+}
+
+/// A Redis or Valkey server without persistence, on a loopback port of its own.
+#[derive(Debug)]
+pub struct Server {
+    process: Mutex<Option<Process>>,
+    proxy: Option<Proxy>,
+    pub(crate) password: Option<String>,
+    role: Role,
+    port: Port,
+    dir: TempDir,
+    _janitor: Janitor,
+}
+
+impl Server {
+    /// Starts a server with the default configuration.
+    #[track_caller]
+    pub fn start() -> Self {
+        Self::config().start()
+    }
+
+    /// Like [`start`](Self::start). The error is `NotFound` if no server is installed.
+    pub fn try_start() -> io::Result<Self> {
+        Self::config().try_start()
+    }
+
+    /// The default configuration, to add to.
+    pub fn config() -> ServerConfig {
+        ServerConfig::default()
+    }
+
+    /// The port that the server itself listens on.
+    pub fn port(&self) -> u16 {
+        self.port.number()
+    }
+
+    /// Where clients reach it: at its proxy, if it has one.
+    pub fn address(&self) -> SocketAddr {
+        loopback(self.proxy.as_ref().map_or(self.port(), Proxy::port))
+    }
+
+    /// `redis://<address>`.
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address())
+    }
+
+    /// The proxy of a [`proxied`](ServerConfig::proxied) server.
+    #[track_caller]
+    pub fn proxy(&self) -> &Proxy {
+        self.proxy.as_ref().expect("the server is not proxied")
+    }
+
+    /// Its working directory, which is removed on drop.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// The id of the running process.
+    #[track_caller]
+    pub fn pid(&self) -> u32 {
+        self.with_process(|process| process.child.id())
+    }
+
+    /// A new connection, logged in, that bypasses the proxy.
+    #[track_caller]
+    pub fn connection(&self) -> redis::Connection {
+        self.try_connection().expect("connect to the server")
+    }
+
+    /// Like [`connection`](Self::connection), for a server that may be down.
+    pub fn try_connection(&self) -> RedisResult<redis::Connection> {
+        let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
+        if let Some(password) = &self.password {
+            login = login.set_password(password);
+        }
+        let target = self
+            .port
+            .url()
+            .into_connection_info()?
+            .set_redis_settings(login);
+        let connection = redis::Client::open(target)?.get_connection_with_timeout(PATIENCE)?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        Ok(connection)
+    }
+
+    /// Runs one command on a new connection.
+    #[track_caller]
+    pub fn query<T: FromRedisValue>(&self, command: &[&str]) -> T {
+        match self.try_query(command) {
+            Ok(reply) => reply,
+            Err(error) => panic!("{command:?} failed: {error}"),
+        }
+    }
+
+    /// Like [`query`](Self::query), ignoring the reply.
+    #[track_caller]
+    pub fn run(&self, command: &[&str]) {
+        self.query(command)
+    }
+
+    /// Like [`query`](Self::query), for a command that may fail.
+    pub fn try_query<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
+        redis::Cmd::new()
+            .arg(command)
+            .query(&mut self.try_connection()?)
+    }
+
+    /// A field of `INFO`, if the server is up and has it.
+    pub fn info<T: FromRedisValue>(&self, field: &str) -> Option<T> {
+        self.try_query::<InfoDict>(&["INFO"]).ok()?.get(field)
+    }
+
+    /// Sends SIGKILL and waits for the process to go.
+    pub fn kill(&self) {
+        locked(&self.process).take();
+    }
+
+    /// Kills the server if it runs, and starts it on the same port with no keys.
+    /// It keeps its place in a Sentinel set or a cluster.
+    pub fn restart(&self) {
+        self.kill();
+        // Only replication leaves a dump.
+        let _ = fs::remove_file(self.dir().join("dump.rdb"));
+        self.launch().expect("restart the server");
+    }
+
+    /// Sends SIGSTOP. Queries to it block until it resumes.
+    pub fn freeze(&self) {
+        self.with_process(|process| process.signal(Signal::STOP));
+    }
+
+    /// Sends SIGCONT.
+    pub fn resume(&self) {
+        self.with_process(|process| process.signal(Signal::CONT));
+    }
+
+    /// Makes this server a replica, and waits until it is in sync.
+    pub fn replica_of(&self, primary: &Server) {
+        self.run(&[
+            "REPLICAOF",
+            "127.0.0.1",
+            &primary.address().port().to_string(),
+        ]);
+        self.wait_for_sync(primary);
+    }
+
+    /// Waits until this replica has all that `primary` had written, and receives what follows.
+    pub fn wait_for_sync(&self, primary: &Server) {
+        wait_until("the replica's link", || {
+            self.info::<String>("master_link_status")
+                .is_some_and(|status| status == "up")
+        });
+        // A primary may hold its stream back until the replica's first acknowledgement.
+        // A message is replicated like a write, and leaves no key.
+        primary.run(&["EVAL", "return redis.call('PUBLISH', 'sync', '')", "0"]);
+        let written = primary.info::<u64>("master_repl_offset");
+        wait_until("the replica to catch up", || {
+            self.info("slave_repl_offset") >= written
+        });
+    }
+
+    #[track_caller]
+    fn with_process<T>(&self, action: impl FnOnce(&Process) -> T) -> T {
+        action(
+            locked(&self.process)
+                .as_ref()
+                .expect("the server was killed"),
+        )
+    }
+
+    fn base_config(&self) -> Vec<String> {
+        let announced = self.address().port();
+        let mut lines = vec!["bind 127.0.0.1".to_owned(), format!("port {}", self.port())];
+        if let Some(password) = &self.password {
+            lines.push(format!("requirepass {password:?}"));
+            lines.push(format!("masterauth {password:?}"));
+        }
+        if let Role::Data | Role::ClusterNode = self.role {
+            lines.extend([
+                r#"save """#.to_owned(),
+                "repl-diskless-sync-delay 0".to_owned(),
+            ]);
+        }
+        match self.role {
+            _ if self.proxy.is_none() => {}
+            Role::Data => lines.push(format!("replica-announce-port {announced}")),
+            Role::Sentinel => lines.push(format!("sentinel announce-port {announced}")),
+            Role::ClusterNode => lines.extend([
+                "cluster-announce-ip 127.0.0.1".to_owned(),
+                format!("cluster-announce-port {announced}"),
+                format!("cluster-announce-bus-port {}", self.port.cluster_bus()),
+            ]),
+        }
+        lines
+    }
+
+    fn launch(&self) -> io::Result<()> {
+        let log = self.dir().join(LOG_FILE);
+        let output = File::options().create(true).append(true).open(&log)?;
+        let mut command = Command::new(program()?);
+        command
+            .arg(self.dir().join(CONFIG_FILE))
+            .current_dir(self.dir());
+        command
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output);
+        if let Role::Sentinel = self.role {
+            command.arg("--sentinel");
+        }
+        let mut process = Process::spawn(&mut command)?;
+        wait_for("the server to start", || {
+            if let Some(status) = process.exit_status() {
+                let log = fs::read_to_string(&log).unwrap_or_default();
+                return Some(Err(io::Error::other(format!(
+                    "the server ended ({status}): {log}"
+                ))));
+            }
+            // A refusal, as under a strict ACL, is an answer too.
+            let unanswered = self
+                .try_query::<()>(&["PING"])
+                .is_err_and(|error| error.is_io_error());
+            (!unanswered).then_some(Ok(()))
+        })?;
+        *locked(&self.process) = Some(process);
+        Ok(())
+    }
+}
+
+/// `h1:p,h2:p`, as in a Sentinel or cluster URL.
+pub(crate) fn host_list(servers: &[Server]) -> String {
+    let addresses: Vec<_> = servers
+        .iter()
+        .map(|server| server.address().to_string())
+        .collect();
+    addresses.join(",")
+}
+
+fn program() -> io::Result<PathBuf> {
+    let names = match env::var_os("LOCK_TEST_SERVER") {
+        Some(chosen) => vec![chosen],
+        None => vec!["redis-server".into(), "valkey-server".into()],
+    };
+    names
+        .iter()
+        .find_map(|name| which::which(name).ok())
+        .ok_or_else(|| {
+            let advice = format!("found none of {names:?}: install Redis, or set LOCK_TEST_SERVER");
+            io::Error::new(io::ErrorKind::NotFound, advice)
+        })
+}
