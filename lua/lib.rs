@@ -1,1 +1,21 @@
-//! The Redis scripts of `lock-core`.
+//! The Redis scripts of `lock-core`. Each file is headed by its keys, arguments and reply.
+//!
+//! Every lock script is safe to send twice. They are internal to `lock-core`, whose version
+//! this crate follows.
+
+macro_rules! script {
+    ($($file:literal),+) => { concat!($(include_str!($file)),+) };
+}
+
+/// Reserves fencing tokens for a batch of plain acquires.
+pub const TOKENS: &str = script!("counter.lua", "tokens.lua");
+/// Takes a lock or joins its queue.
+pub const ACQUIRE: &str = script!("counter.lua", "record.lua", "queue.lua", "acquire.lua");
+/// Releases a batch of locks.
+pub const RELEASE: &str = script!("counter.lua", "record.lua", "queue.lua", "release.lua");
+/// Releases a lock that leaves a `once` marker or a `min_hold` behind.
+pub const FINISH: &str = script!("counter.lua", "record.lua", "queue.lua", "finish.lua");
+/// Renews a batch of locks.
+pub const RENEW: &str = script!("counter.lua", "record.lua", "renew.lua");
+/// Revokes one hold.
+pub const REVOKE: &str = script!("counter.lua", "record.lua", "queue.lua", "revoke.lua");

@@ -1,0 +1,189 @@
+//! The requests that hold no lock: checking the servers, inspecting, listing, revoking, forgetting.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{select_ok, try_join_all};
+use redis::{Cmd, Value};
+use wildmatch::WildMatch;
+
+use super::faults::read as reply;
+use super::layout::Layout;
+use super::node::Node;
+use super::replies::Redirect;
+use super::{RedisStore, record};
+use crate::inspect::{Foreign, LockInfo};
+use crate::key::RESERVED;
+use crate::store::Fault;
+
+const MAX_REDIRECTS: usize = 5;
+/// Small enough that renewals behind one step of a scan wait only milliseconds.
+const SCAN_STEP: usize = 2000;
+
+fn command(name: &str, key: &str) -> Cmd {
+    redis::cmd(name).arg(key).take()
+}
+
+/// A PTTL: `None` for no key, `Some(None)` for no expiry.
+fn time_left(pttl: Option<Value>) -> Result<Option<Option<Duration>>, Fault> {
+    let millis: i64 = reply(pttl)?;
+    Ok((millis != -2).then(|| u64::try_from(millis).ok().map(Duration::from_millis)))
+}
+
+fn server_time(time: Option<Value>) -> Result<Duration, Fault> {
+    let (seconds, micros): (u32, u32) = reply(time)?;
+    Ok(Duration::from_secs(seconds.into()) + Duration::from_micros(micros.into()))
+}
+
+fn describe(info: &mut LockInfo, value: Option<Value>, pttl: Option<Value>, now: Duration) -> Result<(), Fault> {
+    let Some(expires_in) = time_left(pttl)? else { return Ok(()) };
+    let value = match value {
+        Some(Value::Nil) => return Ok(()),
+        Some(Value::ServerError(error)) if error.code() == "WRONGTYPE" => Vec::new(),
+        value => reply::<Vec<u8>>(value)?,
+    };
+    match str::from_utf8(&value).ok().zip(expires_in).and_then(|(text, left)| record::parse(text, left, now)) {
+        Some(record) => (info.holders, info.waiters) = record,
+        None => info.foreign = Some(Foreign { expires_in }),
+    }
+    Ok(())
+}
+
+/// Escapes text for SCAN's MATCH, but for the characters in `wild`.
+fn glob(text: &str, wild: &str) -> String {
+    text.chars()
+        .flat_map(|c| ("*?[]\\".contains(c) && !wild.contains(c)).then_some('\\').into_iter().chain([c]))
+        .collect()
+}
+
+impl RedisStore {
+    /// Succeeds once a primary has been reached. A dead shard is no reason not to start.
+    pub async fn check(self: &Arc<Self>) -> Result<(), Fault> {
+        self.ready().await;
+        let nodes = self.routes.read().nodes();
+        if nodes.is_empty() {
+            return Err(self.survey.why_no_primary());
+        }
+        let checks = nodes.iter().map(|node| {
+            Box::pin(async {
+                let probe = node.health.lock().probe();
+                node.query(vec![probe], self).await?;
+                let refusal = node.health.lock().refusal(&self.settings, self.clock.now());
+                refusal
+                    .filter(|fault| matches!(fault, Fault::Lasting(_)))
+                    .map_or(Ok(()), |fault| Err(fault.at(&node.address)))
+            })
+        });
+        select_ok(checks).await.map(drop)
+    }
+
+    /// Runs a command on the node that has `key`.
+    async fn ask(self: &Arc<Self>, key: &str, command: Cmd) -> Result<Option<Value>, Fault> {
+        self.ready().await;
+        let slot = self.layout.slot(key);
+        let (mut node, mut commands) = (self.primary(slot)?, vec![command.clone()]);
+        for _ in 0..MAX_REDIRECTS {
+            let reply = node.query(commands, self).await?.pop();
+            let redirect = match &reply {
+                Some(Value::ServerError(error)) if self.layout.clustered => Redirect::from_error(error, &node.address),
+                _ => None,
+            };
+            let Some(redirect) = redirect else { return Ok(reply) };
+            node = self.follow(&redirect, slot);
+            commands = matches!(redirect, Redirect::Ask(_))
+                .then(|| redis::cmd("ASKING"))
+                .into_iter()
+                .chain([command.clone()])
+                .collect();
+        }
+        Err(Fault::passing("the cluster's nodes disagree on which of them has the key"))
+    }
+
+    pub async fn inspect(self: &Arc<Self>, key: &str) -> Result<LockInfo, Fault> {
+        let (lock, marker) = (self.layout.lock_key(key, &mut String::new()).to_owned(), self.layout.marker_key(key));
+        let questions = [command("GET", &lock), command("PTTL", &lock), command("PTTL", &marker), redis::cmd("TIME")];
+        let mut answers = try_join_all(questions.map(|question| self.ask(key, question))).await?.into_iter();
+        let [value, pttl, marker, time] = std::array::from_fn(|_| answers.next().flatten());
+        let mut info = LockInfo::free(key);
+        describe(&mut info, value, pttl, server_time(time)?)?;
+        info.done_for = time_left(marker)?.map(|left| left.unwrap_or(Duration::MAX));
+        Ok(info)
+    }
+
+    pub async fn revoke(self: &Arc<Self>, key: &str, token: i64) -> Result<bool, Fault> {
+        let mut revoke = redis::cmd("EVAL");
+        revoke
+            .arg(lock_lua::REVOKE)
+            .arg(1)
+            .arg(self.layout.lock_key(key, &mut String::new()))
+            .arg(token)
+            .arg(&self.layout.channels);
+        reply(self.ask(key, revoke).await?)
+    }
+
+    pub async fn forget(self: &Arc<Self>, key: &str) -> Result<bool, Fault> {
+        reply(self.ask(key, command("DEL", &self.layout.marker_key(key))).await?)
+    }
+
+    pub async fn list(self: &Arc<Self>, pattern: &str) -> Result<Vec<LockInfo>, Fault> {
+        self.ready().await;
+        let nodes = self.routes.read().nodes();
+        if nodes.is_empty() {
+            return Err(self.survey.why_no_primary());
+        }
+        let mut merged = BTreeMap::<String, LockInfo>::new();
+        for found in try_join_all(nodes.iter().map(|node| self.scan(node, pattern))).await?.into_iter().flatten() {
+            let info = merged.entry(found.key.clone()).or_insert_with(|| LockInfo::free(&found.key));
+            if found.done_for.is_some() {
+                info.done_for = found.done_for;
+            } else {
+                *info = LockInfo { done_for: info.done_for, ..found };
+            }
+        }
+        Ok(merged.into_values().collect())
+    }
+
+    /// One entry for each lock, and another for each marker.
+    async fn scan(self: &Arc<Self>, node: &Arc<Node>, pattern: &str) -> Result<Vec<LockInfo>, Fault> {
+        // The server narrows the scan, with room for the start of a marker's name. Its `?`
+        // is one byte, so the last word is here.
+        let (prefix, matcher) = (&self.layout.prefix, WildMatch::new(pattern));
+        let wide = format!("{}*{}", glob(prefix, ""), glob(&pattern.replace('?', "*"), "*"));
+        let (mut found, mut cursor) = (Vec::new(), 0_u64);
+        loop {
+            let step = redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(&wide).arg("COUNT").arg(SCAN_STEP).take();
+            let (next, names): (u64, Vec<Vec<u8>>) = reply(node.query(vec![step], self).await?.pop())?;
+            let (mut keys, mut questions) = (Vec::new(), vec![redis::cmd("TIME")]);
+            for name in names.iter().filter_map(|name| str::from_utf8(name).ok()) {
+                let Some(own) = name.strip_prefix(prefix) else { continue };
+                let marked = Layout::marked_key(own);
+                let key = marked.unwrap_or(own);
+                if !key.starts_with(RESERVED) && matcher.matches(key) {
+                    keys.push((key, marked.is_some()));
+                    questions.extend(marked.is_none().then(|| command("GET", name)));
+                    questions.push(command("PTTL", name));
+                }
+            }
+            let mut answers = node.query(questions, self).await?.into_iter().map(|answer| match &answer {
+                // It has moved since the scan saw it.
+                Value::ServerError(error) if Redirect::from_error(error, &node.address).is_some() => Value::Int(-2),
+                _ => answer,
+            });
+            let now = server_time(answers.next())?;
+            for (key, is_marker) in keys {
+                let mut info = LockInfo::free(key);
+                if is_marker {
+                    info.done_for = time_left(answers.next())?.map(|left| left.unwrap_or(Duration::MAX));
+                } else {
+                    describe(&mut info, answers.next(), answers.next(), now)?;
+                }
+                found.extend((!info.is_blank()).then_some(info));
+            }
+            cursor = next;
+            if cursor == 0 {
+                return Ok(found);
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What a cluster node says about the primaries.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+
+use super::faults::{self, read as reply};
+use super::survey::{Primary, Verdict, View};
+use crate::settings::Address;
+use crate::store::Fault;
+
+/// Only NODES has epochs and health; only SLOTS has the endpoints that clients should use.
+pub(super) fn questions() -> [Cmd; 3] {
+    [redis::cmd("CLUSTER").arg("NODES").take(), redis::cmd("CLUSTER").arg("SLOTS").take(), redis::cmd("TIME")]
+}
+
+struct Member<'a> {
+    flags: Vec<&'a str>,
+    /// When it last answered, by the clock of the node that is asked, in milliseconds.
+    heard_at: u64,
+    epoch: u64,
+}
+
+impl Member<'_> {
+    fn is(&self, flag: &str) -> bool {
+        self.flags.contains(&flag)
+    }
+
+    fn verdict(&self, now: u64) -> Verdict {
+        if self.is("myself") {
+            Verdict::Heard(Duration::ZERO)
+        } else if self.is("fail") {
+            Verdict::BeingReplaced
+        } else if self.is("fail?") {
+            Verdict::Unreachable
+        } else {
+            Verdict::Heard(Duration::from_millis(now.saturating_sub(self.heard_at)))
+        }
+    }
+}
+
+fn member(line: &str) -> Option<(&str, Member<'_>)> {
+    let [id, _address, flags, _primary, _pinged_at, heard_at, epoch, ..] = line.split(' ').collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    Some((
+        id,
+        Member { flags: flags.split(',').collect(), heard_at: heard_at.parse().ok()?, epoch: epoch.parse().ok()? },
+    ))
+}
+
+/// A node's address and id in a CLUSTER SLOTS reply.
+fn endpoint(node: &Value, asked: &Address) -> Option<(Address, String)> {
+    let [host, port, id, ..] = node.as_sequence()? else { return None };
+    let text = |value| redis::from_redis_value_ref::<String>(value).ok();
+    Some((Address::announced(&text(host).unwrap_or_default(), &text(port)?, asked)?, text(id)?))
+}
+
+pub(super) fn read(replies: Vec<Value>, asked: &Address) -> Result<View, Fault> {
+    let mut replies = replies.into_iter();
+    let (nodes, ranges): (String, Vec<Value>) = (reply(replies.next())?, reply(replies.next())?);
+    let (seconds, micros): (u64, u64) = reply(replies.next())?;
+    let now = seconds.saturating_mul(1000).saturating_add(micros / 1000);
+    let members: HashMap<_, _> = nodes.lines().filter_map(member).collect();
+
+    let (mut primaries, mut peers, mut voter) = (HashMap::new(), Vec::new(), None);
+    for range in &ranges {
+        let Some([Value::Int(first), Value::Int(last), primary, replicas @ ..]) = range.as_sequence() else {
+            return Err(faults::unexpected_reply());
+        };
+        let (Ok(first), Ok(last)) = (u16::try_from(*first), u16::try_from(*last)) else {
+            return Err(faults::unexpected_reply());
+        };
+        let Some((address, id)) = endpoint(primary, asked) else { continue };
+        let Some(member) = members.get(id.as_str()).filter(|member| member.is("master")) else { continue };
+        let primary = primaries.entry(address).or_insert_with_key(|address| {
+            peers.extend(
+                replicas.iter().filter_map(|replica| Some(endpoint(replica, asked)?.0)).chain([address.clone()]),
+            );
+            Primary { address: address.clone(), epoch: member.epoch, slots: Vec::new(), verdict: member.verdict(now) }
+        });
+        primary.slots.push(first..=last);
+        if member.is("myself") {
+            voter = Some(id);
+        }
+    }
+    Ok(View { voter, voters: primaries.len(), primaries: primaries.into_values().collect(), peers })
+}

@@ -1,0 +1,82 @@
+//! Which primary serves each slot. Outside a cluster there is one slot.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::RedisStore;
+use super::node::Node;
+use super::survey::Primary;
+use crate::settings::Address;
+
+#[derive(Clone, Default)]
+struct Slot {
+    node: Option<Arc<Node>>,
+    /// The configuration epoch of the claim. Servers learn of a failover at different
+    /// times, and a stale one must not lead back to the old primary.
+    epoch: u64,
+}
+
+struct Known {
+    node: Arc<Node>,
+    slots: usize,
+    /// A node that is only importing a slot has none yet, and is not to be retired for that.
+    had_slots: bool,
+}
+
+pub(super) struct Routes {
+    slots: Vec<Slot>,
+    nodes: HashMap<Address, Known>,
+}
+
+impl Routes {
+    pub fn new(slots: usize) -> Self {
+        Self { slots: vec![Slot::default(); slots], nodes: HashMap::new() }
+    }
+
+    pub fn primary(&self, slot: u16) -> Option<Arc<Node>> {
+        self.slots.get(usize::from(slot))?.node.clone()
+    }
+
+    pub fn nodes(&self) -> Vec<Arc<Node>> {
+        self.nodes.values().map(|known| known.node.clone()).collect()
+    }
+
+    pub fn node(&mut self, address: &Address, store: &Arc<RedisStore>) -> Arc<Node> {
+        let start = || Known { node: Node::start(address.clone(), store), slots: 0, had_slots: false };
+        self.nodes.entry(address.clone()).or_insert_with(start).node.clone()
+    }
+
+    pub fn assign(&mut self, slot: u16, address: &Address, store: &Arc<RedisStore>) -> Arc<Node> {
+        let node = self.node(address, store);
+        let Some(slot) = self.slots.get_mut(usize::from(slot)) else { return node };
+        if let Some(former) = slot.node.replace(node.clone()).and_then(|former| self.nodes.get_mut(&former.address)) {
+            former.slots -= 1;
+        }
+        if let Some(known) = self.nodes.get_mut(address) {
+            (known.slots, known.had_slots) = (known.slots + 1, true);
+        }
+        node
+    }
+
+    /// Takes in one server's word on a primary. An older claim wins only over a dead primary
+    /// and with a majority behind it, as when a deployment has been rebuilt.
+    pub fn consider(&mut self, claim: &Primary, has_majority: bool, store: &Arc<RedisStore>) {
+        for number in claim.slots.iter().cloned().flatten() {
+            let Some(slot) = self.slots.get_mut(usize::from(number)) else { continue };
+            match &slot.node {
+                Some(node) if node.address == claim.address => slot.epoch = slot.epoch.max(claim.epoch),
+                Some(node) if claim.epoch <= slot.epoch && !(has_majority && node.is_down()) => {}
+                _ => {
+                    slot.epoch = claim.epoch;
+                    self.assign(number, &claim.address, store);
+                }
+            }
+        }
+    }
+
+    /// Removes the nodes that no longer serve any slot.
+    pub fn take_replaced(&mut self) -> Vec<Arc<Node>> {
+        let replaced = self.nodes.extract_if(|_, known| known.slots == 0 && (known.had_slots || known.node.is_down()));
+        replaced.map(|(_, known)| known.node).collect()
+    }
+}

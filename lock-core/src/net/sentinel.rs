@@ -1,0 +1,60 @@
+//! What a Sentinel says about a master.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+
+use super::faults::{self, read as reply};
+use super::survey::{Primary, Verdict, View};
+use crate::settings::Address;
+use crate::store::Fault;
+
+type Fields = HashMap<String, String>;
+
+/// The address comes last, so it is never older than the epoch. MASTER's own address stays
+/// the old one until a failover has quite ended.
+pub(super) fn questions(master: &str) -> [Cmd; 4] {
+    let about_master = |question| redis::cmd("SENTINEL").arg(question).arg(master).take();
+    [
+        about_master("MASTER"),
+        redis::cmd("SENTINEL").arg("MYID").take(),
+        about_master("SENTINELS"),
+        about_master("GET-MASTER-ADDR-BY-NAME"),
+    ]
+}
+
+pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Fault> {
+    let mut replies = replies.into_iter();
+    let master: Fields = reply(replies.next())?;
+    // Without these it still leads to the primary, but cannot vouch for it.
+    let (voter, others) = (reply(replies.next()).ok(), reply::<Vec<Fields>>(replies.next()).unwrap_or_default());
+    let (host, port): (String, String) = reply(replies.next())?;
+
+    let number =
+        |name: &str| master.get(name).and_then(|value| value.parse::<u64>().ok()).ok_or_else(faults::unexpected_reply);
+    let verdict = match master.get("flags").map_or("", String::as_str) {
+        "master" => Verdict::Heard(Duration::from_millis(number("last-ok-ping-reply")?)),
+        flags if flags.contains("failover_in_progress") || flags.contains("o_down") => Verdict::BeingReplaced,
+        _ => Verdict::Unreachable,
+    };
+    let address = Address::announced(&host, &port, sentinel).ok_or_else(faults::unexpected_reply)?;
+    Ok(View {
+        voter,
+        voters: usize::try_from(number("num-other-sentinels")?).unwrap_or(usize::MAX).saturating_add(1),
+        primaries: vec![Primary { address, epoch: number("config-epoch")?, slots: vec![0..=0], verdict }],
+        peers: others
+            .iter()
+            .filter_map(|other| Address::announced(other.get("ip")?, other.get("port")?, sentinel))
+            .collect(),
+    })
+}
+
+pub(super) fn explain(fault: Fault) -> Fault {
+    match fault {
+        Fault::Lasting(cause) => Fault::lasting(format!(
+            "{cause} (asking a Sentinel: check its address, the master's name, sentinel_username and sentinel_password)"
+        )),
+        other => other,
+    }
+}

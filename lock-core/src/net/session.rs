@@ -1,0 +1,283 @@
+//! One connection's life: it sends whatever has gathered as one write, hands the replies
+//! back, and holds back those that a replica has yet to acknowledge.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use redis::{PushInfo, PushKind, RedisResult, Value};
+use tokio::sync::oneshot;
+
+use super::batch::{Batch, Encoder};
+use super::dial::{self, Connection};
+use super::job::Job;
+use super::link::Mailbox;
+use super::node::Node;
+use super::replies::{self, Next};
+use super::{RedisStore, faults};
+use crate::engine::Engine;
+use crate::settings::Deployment;
+use crate::store::{Action, Answer, Fault, Lane, Reach};
+use crate::timing::{self, Moment};
+use crate::{observe, watchdog};
+
+/// With two writes in flight the server has work while replies are handled, and all else
+/// gathers into the next batch.
+const DEPTH: usize = 2;
+/// Keeps a script within the argument limits of Lua and of hosted servers.
+const MAX_BATCH_JOBS: usize = 512;
+const MAX_BATCH_BYTES: usize = 256 << 10;
+/// WAIT blocks all that is behind it, so it is sent in short slices, each after a batch.
+const WAIT_SLICE_MS: u64 = 25;
+const ACK_TIMEOUT: Duration = Duration::from_secs(1);
+const SILENT_BEATS: u32 = (timing::SILENCE.as_millis() / watchdog::BEAT.as_millis()) as u32;
+
+enum Sent {
+    /// `acks` is what the WAIT at its end asks for; 0 if there is none.
+    Batch {
+        batch: Batch,
+        acks: u32,
+    },
+    Query(oneshot::Sender<Result<Vec<Value>, Fault>>),
+}
+
+pub(super) struct Session<'a> {
+    node: &'a Arc<Node>,
+    store: &'a Arc<RedisStore>,
+    mailbox: &'a Mailbox,
+    lane: Lane,
+    connection: Connection,
+    encoder: Encoder<'a>,
+    in_flight: VecDeque<(BoxFuture<'static, RedisResult<Vec<Value>>>, Sent)>,
+    /// Oldest first, each with the time that it is given up at.
+    unacknowledged: VecDeque<(Job, Answer, Moment)>,
+    /// The beat at which the server last answered, or was first owed to.
+    heard_at: u32,
+}
+
+impl<'a> Session<'a> {
+    pub async fn open(
+        node: &'a Arc<Node>,
+        store: &'a Arc<RedisStore>,
+        mailbox: &'a Mailbox,
+        lane: Lane,
+    ) -> Result<Self, Fault> {
+        let (settings, layout) = (&store.settings, &store.layout);
+        let opening = async {
+            let mut connection = store.dialer.dial(&node.address, &settings.login, settings.database).await?;
+            let observe = |mut replies: Vec<Value>| {
+                node.health.lock().observe(replies.pop(), &settings.deployment, store.clock.now())
+            };
+            let was_denied = node.health.lock().is_info_denied();
+            observe(connection.query([redis::cmd("INFO")]).await?)?;
+            if node.health.lock().is_info_denied() {
+                let probe = node.health.lock().probe();
+                observe(connection.query([probe]).await?)?;
+                if !was_denied {
+                    observe::eviction_unchecked(&node.address);
+                }
+            }
+            // Each connection has a channel of its own, so that a wake-up arrives on the
+            // runtime that is waiting for it. Revocations come to the locker's channel.
+            let (channel, listener) = ([&*layout.channels, &layout.id].concat(), store.next_listener());
+            let listens = connection.subscribe(&format!("{channel}{listener}")).await;
+            if listens && lane == Lane::Home {
+                connection.subscribe(&channel).await;
+            }
+            Ok((connection, listens.then_some(listener)))
+        };
+        let (connection, listener) = dial::in_time(store.clock, opening).await?;
+        let (encoder, in_flight, unacknowledged) = (Encoder::new(layout, listener), VecDeque::new(), VecDeque::new());
+        Ok(Self { node, store, mailbox, lane, connection, encoder, in_flight, unacknowledged, heard_at: 0 })
+    }
+
+    /// Ready when the connection is broken.
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Fault> {
+        let closed = self.connection.driver.poll_unpin(cx).is_ready();
+        let Some(engine) = self.store.engine.upgrade() else { return Poll::Pending };
+        if closed {
+            // Before any reply that came with the end is handed on.
+            engine.doubt_all_leases();
+        }
+        let beat = self.mailbox.beats.load(Ordering::Relaxed);
+        if let Err(fault) = self.receive(&engine, beat, cx) {
+            return Poll::Ready(fault);
+        }
+        if closed {
+            return Poll::Ready(Fault::passing("the connection was closed"));
+        }
+        // After the replies, so that a wake-up finds the request that it answers.
+        while let Some(Ok(push)) = self.connection.pushes.as_mut().map(|pushes| pushes.try_recv()) {
+            self.on_push(&push, &engine);
+        }
+        if self.in_flight.is_empty() {
+            self.heard_at = beat;
+        } else if beat.wrapping_sub(self.heard_at) > SILENT_BEATS {
+            return Poll::Ready(Fault::passing("the server has not answered for 1 s"));
+        }
+        while self.send_next(&engine, cx) {}
+        Poll::Pending
+    }
+
+    fn receive(&mut self, engine: &Engine, beat: u32, cx: &mut Context<'_>) -> Result<(), Fault> {
+        while let Some((replies, _)) = self.in_flight.front_mut()
+            && let Poll::Ready(replies) = replies.poll_unpin(cx)
+        {
+            let replies = replies.map_err(|error| faults::from_client(&error))?;
+            self.heard_at = beat;
+            match self.in_flight.pop_front() {
+                Some((_, Sent::Batch { batch, acks })) => self.on_replies(batch, acks, replies, engine)?,
+                Some((_, Sent::Query(reply))) => drop(reply.send(Ok(replies))),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn on_replies(&mut self, batch: Batch, acks: u32, mut replies: Vec<Value>, engine: &Engine) -> Result<(), Fault> {
+        let wait_reply = if acks > 0 { replies.pop() } else { None };
+        let (time, store, lane) = (engine.stamp(), self.store, self.lane);
+        let read_only = replies.iter().find_map(|reply| match reply {
+            Value::ServerError(error) if faults::is_read_only(error) => Some(faults::from_server(error)),
+            _ => None,
+        });
+        replies::read(batch, replies, &mut self.encoder, &self.node.address, &mut |job, next| match next {
+            Next::Answer(answer) if acks > 0 && job.wrote_what_must_last(&answer) => {
+                self.unacknowledged.push_back((job, answer, time.at + ACK_TIMEOUT));
+            }
+            Next::Answer(answer) => engine.answer(&job.request, answer, lane, time),
+            Next::Resend(redirect) => store.resend(job, redirect, lane),
+        });
+        if acks > 0 {
+            self.on_wait_reply(wait_reply, acks, engine);
+        }
+        read_only.map_or(Ok(()), Err)
+    }
+
+    /// A WAIT covers every earlier write on its connection.
+    fn on_wait_reply(&mut self, reply: Option<Value>, wanted: u32, engine: &Engine) {
+        let time = engine.stamp();
+        let (fault, due_by) = match faults::read::<u32>(reply) {
+            Ok(acks) if acks >= wanted => {
+                self.node.health.lock().got_ack();
+                return self.accept_unacknowledged(engine);
+            }
+            Ok(acks) => {
+                self.node.health.lock().missed_ack(time.at);
+                let cause =
+                    format!("{acks} of {wanted} replicas acknowledged the write; restore them, or lower replica_acks");
+                (Fault::passing(cause), time.at)
+            }
+            Err(Fault::Lasting(cause)) => {
+                let cause =
+                    format!("WAIT is needed to confirm locks on a replica; allow it, or set replica_acks=0 ({cause})");
+                (Fault::lasting(cause), Moment::NEVER)
+            }
+            Err(fault) => (fault, Moment::NEVER),
+        };
+        let due = self.unacknowledged.partition_point(|(.., give_up_at)| *give_up_at <= due_by);
+        let jobs = self.unacknowledged.drain(..due).map(|(job, ..)| job);
+        self.store.fail(jobs, &fault.at(&self.node.address), Reach::Answered, self.lane);
+    }
+
+    fn accept_unacknowledged(&mut self, engine: &Engine) {
+        let time = engine.stamp();
+        for (job, answer, _) in self.unacknowledged.drain(..) {
+            engine.answer(&job.request, answer, self.lane, time);
+        }
+    }
+
+    fn on_push(&self, push: &PushInfo, engine: &Engine) {
+        if let (PushKind::Message, [_, Value::BulkString(message)]) = (&push.kind, &push.data[..])
+            && let Some((key, push)) = str::from_utf8(message).ok().and_then(|message| self.store.layout.push(message))
+        {
+            engine.apply(&engine.table.key(key.into()), self.lane, engine.stamp(), |entry, step| {
+                entry.on_push(push, step)
+            });
+        }
+    }
+
+    /// Returns whether there may be more to send.
+    fn send_next(&mut self, engine: &Engine, cx: &mut Context<'_>) -> bool {
+        let mut inbox = self.mailbox.inbox();
+        let waiting_for_acks = self.in_flight.is_empty() && !self.unacknowledged.is_empty();
+        let has_room = self.in_flight.len() < DEPTH;
+        if !has_room || inbox.is_empty() && !waiting_for_acks {
+            (inbox.listening, inbox.in_flight) = (has_room, !self.in_flight.is_empty());
+            return false;
+        }
+        inbox.in_flight = true;
+        // Queries are few, and must not wait for a busy link to fall idle.
+        let (commands, sent) = if let Some(query) = inbox.queries.pop_front() {
+            drop(inbox);
+            (dial::pipeline(query.commands), Sent::Query(query.reply))
+        } else {
+            let mut bytes = 0;
+            let fits = |job: &&Job| {
+                bytes += job.weight();
+                bytes - job.weight() < MAX_BATCH_BYTES
+            };
+            let count = inbox.jobs.iter().take(MAX_BATCH_JOBS).take_while(fits).count();
+            let jobs = inbox.jobs.drain(..count).collect();
+            drop(inbox);
+            let Some(sendable) = self.prepare(jobs, engine) else { return !self.node.is_retired() };
+            sendable
+        };
+        let mut replies = self.connection.send(commands);
+        if let Poll::Ready(early) = replies.poll_unpin(cx) {
+            replies = std::future::ready(early).boxed();
+            cx.waker().wake_by_ref();
+        }
+        self.in_flight.push_back((replies, sent));
+        true
+    }
+
+    fn prepare(&mut self, mut jobs: Vec<Job>, engine: &Engine) -> Option<(redis::Pipeline, Sent)> {
+        let (settings, stamp) = (&self.store.settings, engine.stamp());
+        // After the stamp, so that a replaced primary confirms nothing in the new epoch.
+        if self.node.is_retired() {
+            self.store.fail(jobs, &Fault::Rerouted, Reach::Unsent, Lane::Home);
+            return None;
+        }
+        let health = self.node.health.lock();
+        let (refusal, acks) = (health.refusal(settings, stamp.at), health.required_acks(settings, stamp.at));
+        drop(health);
+        if let Some(fault) = refusal {
+            let acquires: Vec<_> =
+                jobs.extract_if(.., |job| matches!(job.request.action, Action::Acquire(_))).collect();
+            self.store.fail(acquires, &fault.at(&self.node.address), Reach::Unsent, self.lane);
+        }
+        if acks == 0 {
+            self.accept_unacknowledged(engine);
+        }
+        let acks = if self.unacknowledged.is_empty() && !jobs.iter().any(Job::needs_ack) { 0 } else { acks };
+        // A grant that comes by push has no WAIT, and in a cluster its release has no counter.
+        let grants_by_push = acks == 0 && settings.deployment != Deployment::Cluster;
+        let (mut commands, batch) = self.encoder.encode(jobs, stamp, grants_by_push);
+        if acks > 0 {
+            commands.cmd("WAIT").arg(acks).arg(WAIT_SLICE_MS);
+        }
+        (!commands.is_empty()).then_some((commands, Sent::Batch { batch, acks }))
+    }
+
+    pub fn fail_all(&mut self, fault: &Fault, lane: Lane) {
+        let unacknowledged = self.unacknowledged.drain(..).map(|(job, ..)| job);
+        self.store.fail(unacknowledged, fault, Reach::Answered, lane);
+        for (_, sent) in self.in_flight.drain(..) {
+            match sent {
+                Sent::Batch { batch, .. } => self.store.fail(batch.jobs, fault, Reach::Unknown, lane),
+                Sent::Query(reply) => drop(reply.send(Err(fault.clone()))),
+            }
+        }
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.fail_all(&Fault::Rerouted, Lane::Home);
+    }
+}

@@ -1,0 +1,231 @@
+//! Asking the Sentinels, or the cluster's nodes, who the primaries are.
+//!
+//! Each is asked by a task of its own, so that a dead one delays nobody.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::future::select;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::AbortHandle;
+
+use super::dial::{self, Connection};
+use super::{RedisStore, cluster, sentinel};
+use crate::observe;
+use crate::settings::{Address, Deployment};
+use crate::store::Fault;
+use crate::timing::Moment;
+
+/// A demoted primary may go on taking writes, so Sentinels are asked often.
+const SENTINEL_PERIOD: Duration = Duration::from_millis(250);
+/// A cluster redirects by itself.
+const CLUSTER_PERIOD: Duration = Duration::from_secs(5);
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+/// An answer counts for this long.
+const VIEW_LIFE: Duration = Duration::from_secs(1);
+
+/// What one server thinks of one primary.
+#[derive(Debug)]
+pub(super) struct Primary {
+    pub address: Address,
+    pub epoch: u64,
+    pub slots: Vec<RangeInclusive<u16>>,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// It was heard from this long before the answer.
+    Heard(Duration),
+    Unreachable,
+    BeingReplaced,
+}
+
+/// One server's answer.
+#[derive(Debug)]
+pub(super) struct View {
+    /// Its id, if it has a vote in failovers. Two addresses may lead to one server.
+    pub voter: Option<String>,
+    pub voters: usize,
+    pub primaries: Vec<Primary>,
+    /// Others that are worth asking.
+    pub peers: Vec<Address>,
+}
+
+struct Peer {
+    task: AbortHandle,
+    /// With the time at which it was asked for.
+    answer: Option<(Moment, Result<View, Fault>)>,
+}
+
+type Peers = HashMap<Address, Peer>;
+
+#[derive(Default)]
+pub(super) struct Survey {
+    peers: Mutex<Peers>,
+    hurry: Notify,
+    is_ready: AtomicBool,
+    became_ready: Notify,
+}
+
+fn views(peers: &Peers) -> impl Iterator<Item = (Moment, &View)> + Clone {
+    peers.values().filter_map(|peer| peer.answer.as_ref()).filter_map(|(at, view)| Some((*at, view.as_ref().ok()?)))
+}
+
+/// Whether most voters have just named `address` as a primary, with a verdict that `agrees`.
+fn majority(peers: &Peers, address: &Address, now: Moment, agrees: impl Fn(Moment, Verdict) -> bool) -> bool {
+    let fresh = views(peers).filter(|(at, _)| now < *at + VIEW_LIFE);
+    let voters = fresh.clone().map(|(_, view)| view.voters).max().unwrap_or(usize::MAX);
+    let mut ayes = HashSet::new();
+    for (at, view) in fresh {
+        match view.primaries.iter().find(|primary| primary.address == *address) {
+            Some(primary) if primary.verdict == Verdict::BeingReplaced => return false,
+            Some(primary) if agrees(at, primary.verdict) => ayes.extend(&view.voter),
+            _ => {}
+        }
+    }
+    ayes.len() > voters / 2
+}
+
+impl Survey {
+    pub fn start(&self, store: &Arc<RedisStore>) {
+        keep_peers(&mut self.peers.lock(), store);
+    }
+
+    pub fn stop(&self) {
+        self.peers.lock().drain().for_each(|(_, peer)| peer.task.abort());
+    }
+
+    pub fn hurry(&self) {
+        self.hurry.notify_waiters();
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::SeqCst)
+    }
+
+    pub fn set_ready(&self) {
+        self.is_ready.store(true, Ordering::SeqCst);
+        self.became_ready.notify_waiters();
+    }
+
+    pub async fn ready(&self) {
+        let notified = self.became_ready.notified();
+        if !self.is_ready() {
+            notified.await;
+        }
+    }
+
+    pub fn why_no_primary(&self) -> Fault {
+        let peers = self.peers.lock();
+        let faults = peers.values().filter_map(|peer| peer.answer.as_ref()?.1.as_ref().err());
+        match faults.max_by_key(|fault| matches!(fault, Fault::Lasting(_))) {
+            Some(fault) if views(&peers).next().is_none() => fault.clone(),
+            _ => Fault::passing("no node of the cluster serves the key's slot"),
+        }
+    }
+
+    fn record(&self, from: &Address, asked_at: Moment, answer: Result<View, Fault>, store: &Arc<RedisStore>) {
+        let (mut peers, now) = (self.peers.lock(), store.clock.now());
+        let Some(peer) = peers.get_mut(from) else { return };
+        peer.answer = Some((asked_at, answer));
+        let mut routes = store.routes.write();
+        if let Some((_, Ok(view))) = &peers[from].answer {
+            for claim in &view.primaries {
+                routes.consider(
+                    claim,
+                    majority(&peers, &claim.address, now, |_, verdict| verdict != Verdict::Unreachable),
+                    store,
+                );
+            }
+        }
+        let (replaced, nodes) = (routes.take_replaced(), routes.nodes());
+        drop(routes);
+        for node in &nodes {
+            let mut health = node.health.lock();
+            // Only word from after its replicas fell silent shows that it was not cut off with them.
+            let vouched = health.troubled_since(now).is_some_and(|since| {
+                majority(
+                    &peers,
+                    &node.address,
+                    now,
+                    |at, verdict| matches!(verdict, Verdict::Heard(ago) if since < at - ago),
+                )
+            });
+            health.vouch(vouched.then(|| now + VIEW_LIFE));
+        }
+        let is_ready = !nodes.is_empty() || peers.values().all(|peer| peer.answer.is_some());
+        keep_peers(&mut peers, store);
+        drop(peers);
+        for node in replaced {
+            observe::primary_replaced(&node.address);
+            node.retire(store);
+        }
+        if is_ready {
+            self.set_ready();
+        }
+    }
+}
+
+/// Asks the seeds and whoever they name, and stops asking those that nobody names any more.
+fn keep_peers(peers: &mut Peers, store: &Arc<RedisStore>) {
+    let named = views(peers).flat_map(|(_, view)| &view.peers);
+    let wanted: HashSet<Address> = store.settings.seeds.iter().chain(named).cloned().collect();
+    // While nobody answers, those last heard of are the best hope.
+    if views(peers).next().is_some() {
+        peers.extract_if(|address, _| !wanted.contains(address)).for_each(|(_, peer)| peer.task.abort());
+    }
+    for address in wanted {
+        peers.entry(address).or_insert_with_key(|address| Peer {
+            task: store.home.spawn(keep_asking(address.clone(), store.clone())).abort_handle(),
+            answer: None,
+        });
+    }
+}
+
+async fn keep_asking(address: Address, store: Arc<RedisStore>) {
+    let (clock, mut connection) = (store.clock, None);
+    let period = if store.layout.clustered { CLUSTER_PERIOD } else { SENTINEL_PERIOD };
+    loop {
+        let asked_at = clock.now();
+        let answer = dial::in_time(clock, ask(&address, &mut connection, &store)).await;
+        let hurried = store.survey.hurry.notified();
+        store.survey.record(&address, asked_at, answer.map_err(|fault| fault.at(&address)), &store);
+        select(pin!(hurried), pin!(clock.sleep_until(asked_at + period))).await;
+        clock.sleep_until(asked_at + SHORTEST_PERIOD).await;
+    }
+}
+
+/// Keeps the connection only if it answers.
+async fn ask(address: &Address, kept: &mut Option<Connection>, store: &RedisStore) -> Result<View, Fault> {
+    let settings = &store.settings;
+    let login = if store.layout.clustered { &settings.login } else { &settings.sentinel_login };
+    let connecting = async {
+        match kept.take() {
+            Some(connection) => Ok(connection),
+            None => store.dialer.dial(address, login, 0).await,
+        }
+    };
+    let (connection, view) = match &settings.deployment {
+        Deployment::Sentinel { master } => {
+            let asking = async {
+                let mut connection = connecting.await?;
+                let view = sentinel::read(connection.query(sentinel::questions(master)).await?, address)?;
+                Ok((connection, view))
+            };
+            asking.await.map_err(sentinel::explain)?
+        }
+        _ => {
+            let mut connection = connecting.await?;
+            let view = cluster::read(connection.query(cluster::questions()).await?, address)?;
+            (connection, view)
+        }
+    };
+    *kept = Some(connection);
+    Ok(view)
+}

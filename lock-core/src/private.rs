@@ -1,0 +1,3 @@
+//! What the macros expand to. Not part of the public API.
+
+pub use crate::key::KeyWriter;

@@ -1,0 +1,292 @@
+//! Everything that this process has to do with one key.
+//!
+//! Each event changes a little state; `advance` then does whatever has become possible.
+//! Nothing here does I/O or reads a clock.
+
+use std::sync::Arc;
+
+use super::bid::{Bid, Nudge, Verdict};
+use super::grant::Grant;
+use super::queue::Queue;
+use super::release::{Ending, Release};
+use super::seat::{Loss, Phase, Refusal, Seat};
+use super::{Step, TableKey};
+use crate::observe::Site;
+use crate::store::{Action, Answer, IfBusy, Owner, Push, Request};
+use crate::terms::{Mode, Terms};
+use crate::timing::Moment;
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub(super) key: TableKey,
+    pub(super) queue: Queue,
+    bid: Option<Box<Bid>>,
+    grants: Vec<Grant>,
+    releases: Vec<Release>,
+    /// The timer that is set for it, and who keeps that timer.
+    pub(super) timer: (Moment, u64),
+}
+
+/// Most keys have one of each, and `Vec` would make room for four.
+fn push_sparingly<T>(items: &mut Vec<T>, item: T) {
+    if items.is_empty() {
+        items.reserve_exact(1);
+    }
+    items.push(item);
+}
+
+impl Entry {
+    pub(super) fn new(key: TableKey) -> Self {
+        Self {
+            key,
+            queue: Queue::default(),
+            bid: None,
+            grants: Vec::new(),
+            releases: Vec::new(),
+            timer: (Moment::NEVER, 0),
+        }
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.releases.is_empty() && self.is_drained()
+    }
+
+    /// Whether all that is left is to repeat clean-ups.
+    pub fn is_drained(&self) -> bool {
+        !self.is_held()
+            && self.queue.len() == 0
+            && self.bid.is_none()
+            && self.releases.iter().all(Release::is_confirmed)
+    }
+
+    pub fn is_held(&self) -> bool {
+        !self.grants.is_empty()
+    }
+
+    /// Makes a seat for a new call. It is not in the queue until it joins.
+    pub fn seat(&self, terms: Terms, site: Site, if_busy: IfBusy, step: &mut Step<'_>) -> Arc<Seat> {
+        Arc::new(Seat::new(self.key.clone(), terms, site, step.ids.next(), if_busy == IfBusy::GiveUp))
+    }
+
+    pub fn join(&mut self, seat: &Arc<Seat>, step: &mut Step<'_>) {
+        let held = self.grants.last().filter(|grant| grant.may_be_held(step.now)).map(Grant::mode);
+        let refusal = if step.stopping {
+            Refusal::ShuttingDown
+        } else if self.queue.len() >= step.max_waiters {
+            Refusal::TooManyWaiters(step.max_waiters)
+        } else if let Some(theirs) = held.and_then(|held| seat.terms.mode.disagrees_with(held)) {
+            Refusal::OtherPermits(theirs)
+        } else {
+            self.releases.iter_mut().for_each(|release| release.hurry(step.now));
+            return self.queue.push(seat);
+        };
+        seat.state().phase = Phase::Refused(refusal);
+    }
+
+    /// The seat's `wait` is over.
+    pub fn stop_waiting(&mut self, seat: &Arc<Seat>) {
+        self.queue.mark_overdue(seat);
+    }
+
+    /// The seat's body is starting, and may hold the key until `ends_at`.
+    pub fn limit_hold(&mut self, seat: &Seat, ends_at: Moment, step: &Step<'_>) {
+        let owner = seat.state().owner;
+        if let Some(grant) = self.grant(owner) {
+            grant.end_at(ends_at, step);
+        }
+    }
+
+    pub fn leave(&mut self, seat: &Arc<Seat>, ending: &Ending, step: &mut Step<'_>) {
+        let mut state = seat.state();
+        let (was_queued, owner) = match state.phase {
+            Phase::Queued { .. } => (true, None),
+            Phase::Offered { .. } | Phase::Holding(_) | Phase::Lost(_) => (false, Some(state.owner)),
+            Phase::Lapsed => (false, None),
+            Phase::Refused(_) | Phase::Releasing | Phase::Left { .. } => return,
+        };
+        state.enter(Phase::Left { gone: false }, step.effects);
+        drop(state);
+        if was_queued {
+            self.queue.note_departure();
+        }
+        let Some(index) = self.grants.iter().position(|grant| Some(grant.owner) == owner) else { return };
+        self.grants[index].users.retain(|user| !Arc::ptr_eq(user, seat));
+        self.admit(step);
+        if self.grants[index].users.is_empty() {
+            seat.state().phase = Phase::Releasing;
+            let release = self.grants.remove(index).retire(step.now).for_caller(seat, ending, step.now);
+            push_sparingly(&mut self.releases, release);
+        }
+    }
+
+    pub fn on_answer(&mut self, request: &Request, answer: Answer, step: &mut Step<'_>) {
+        match request.action {
+            Action::Acquire(_) => {
+                let Some(bid) = self.bid.as_mut().filter(|bid| bid.owner == request.owner) else { return };
+                match bid.on_answer(answer, &mut self.queue, step) {
+                    Verdict::Open => {}
+                    Verdict::Won(grant) => self.accept(grant, step),
+                    Verdict::Over => self.abandon_bid(step),
+                }
+            }
+            Action::Renew { token, lease } => {
+                if let Some(grant) = self.grant(request.owner) {
+                    grant.on_answer(token, lease, answer, step);
+                }
+                if step.leases == super::Leases::Endless {
+                    // Only this renewal tells a waiter when a `max_hold` ends.
+                    self.nudge();
+                }
+            }
+            Action::Release { .. } | Action::Finish { .. } => {
+                let Some(index) = self.releases.iter().position(|release| release.owner == request.owner) else {
+                    return;
+                };
+                if !matches!(answer, Answer::Failed(..)) && !self.releases[index].is_confirmed() {
+                    self.nudge();
+                }
+                if !self.releases[index].on_answer(answer, step) {
+                    self.releases.swap_remove(index);
+                }
+            }
+        }
+    }
+
+    pub fn on_push(&mut self, push: Push, step: &mut Step<'_>) {
+        if let Some(grant) = self.grant(push.owner) {
+            grant.recheck(step.now);
+        } else if let Some(bid) = self.bid.as_mut().filter(|bid| bid.owner == push.owner)
+            && let Some(grant) = bid.on_push(push, step)
+        {
+            self.accept(grant, step);
+        }
+    }
+
+    /// The key may have come free without a push.
+    pub fn nudge(&mut self) {
+        if let Some(bid) = &mut self.bid {
+            bid.nudge(Nudge::UnlessQueued);
+        }
+    }
+
+    /// Wake-ups may have been lost with a connection.
+    pub fn ask_again(&mut self) {
+        if let Some(bid) = self.bid.as_mut().filter(|bid| matches!(bid.refusal(), Some((Refusal::Busy, _)))) {
+            bid.nudge(Nudge::Always);
+        }
+    }
+
+    /// Ends one hold, or all of them.
+    pub fn lose(&mut self, owner: Option<Owner>, loss: Loss, step: &mut Step<'_>) {
+        for grant in self.grants.iter_mut().filter(|grant| owner.is_none_or(|owner| grant.owner == owner)) {
+            grant.lose(loss, step);
+        }
+    }
+
+    pub fn refuse_waiters(&mut self, refusal: &Refusal, step: &mut Step<'_>) {
+        self.queue.refuse_leading(refusal, step, |_| true);
+    }
+
+    fn grant(&mut self, owner: Owner) -> Option<&mut Grant> {
+        self.grants.iter_mut().find(|grant| grant.owner == owner)
+    }
+
+    fn accept(&mut self, grant: Grant, step: &mut Step<'_>) {
+        // The store would not have granted this beside holds that it still had.
+        for other in self.grants.iter_mut().filter(|other| other.mode() != grant.mode()) {
+            other.lose(Loss::Gone, step);
+        }
+        self.bid = None;
+        push_sparingly(&mut self.grants, grant);
+    }
+
+    fn abandon_bid(&mut self, step: &Step<'_>) {
+        if let Some(release) = self.bid.take().and_then(|bid| bid.abandon(step.now)) {
+            push_sparingly(&mut self.releases, release);
+        }
+    }
+
+    /// Does all that is due, and returns when something next will be.
+    pub(super) fn advance(&mut self, step: &mut Step<'_>) -> Moment {
+        let mut lapsed = false;
+        for grant in &mut self.grants {
+            lapsed |= grant.advance(step);
+        }
+        if lapsed {
+            self.queue.call_roll(step);
+        }
+        while self.settle_front(step) {}
+        for grant in self.grants.extract_if(.., |grant| grant.users.is_empty()) {
+            push_sparingly(&mut self.releases, grant.retire(step.now));
+        }
+        for release in &mut self.releases {
+            release.advance(&self.key, step);
+        }
+        self.place_bid(step);
+
+        let grants = self.grants.iter().map(|grant| grant.next_due(step.now));
+        let releases = self.releases.iter().map(Release::next_due);
+        let bid = self.bid.as_ref().map(|bid| bid.retry_at()).filter(|at| step.now < *at);
+        grants.chain(releases).chain(bid).min().unwrap_or(Moment::NEVER)
+    }
+
+    /// Offers the grants that have room to the waiters at the front.
+    fn admit(&mut self, step: &mut Step<'_>) {
+        while let Some(front) = self.queue.front(step)
+            && let Some(grant) = self.grants.iter_mut().rev().find(|grant| grant.admits(front, step))
+            && let Some(seat) = self.queue.pop()
+        {
+            grant.offer(seat, step);
+        }
+    }
+
+    /// Answers the waiters that can be answered without the store. Returns whether to repeat.
+    fn settle_front(&mut self, step: &mut Step<'_>) -> bool {
+        self.admit(step);
+        let front = self.queue.front(step).map(|seat| seat.terms);
+        let waiting = self.queue.len();
+        let blocked = front.is_some_and(|terms| self.blocks_locally(terms.mode, step.now));
+        if self.bid.as_ref().is_some_and(|bid| !bid.is_in_flight() && (blocked || front != Some(bid.sponsor.terms))) {
+            self.abandon_bid(step);
+        }
+        if front.is_some_and(|terms| terms.once.is_some())
+            && let Some(value) = self.releases.iter().find_map(|release| release.pending_marker(step.now))
+        {
+            self.queue.refuse_leading(&Refusal::Done(value.clone()), step, |seat| seat.terms.once.is_some());
+        } else if blocked {
+            self.queue.refuse_overdue(&Refusal::Busy, u64::MAX, step);
+        } else if let Some((refusal, last_ticket)) = self.bid.as_ref().and_then(|bid| bid.refusal()) {
+            self.queue.refuse_overdue(refusal, last_ticket, step);
+        }
+        self.queue.len() < waiting
+    }
+
+    /// Whether this process's own holds leave no room. A writer behind local readers is not
+    /// counted: it queues in the store, so that readers elsewhere queue behind it.
+    fn blocks_locally(&self, mode: Mode, now: Moment) -> bool {
+        let held =
+            || self.grants.iter().filter(|grant| !grant.users.is_empty() && grant.may_be_held(now)).map(Grant::mode);
+        match held().next() {
+            Some(Mode::Exclusive) => true,
+            Some(Mode::Permits(_)) => !mode.fits_beside(mode, held().filter(|held| *held == mode).count()),
+            _ => false,
+        }
+    }
+
+    fn place_bid(&mut self, step: &mut Step<'_>) {
+        let Some(front) = self.queue.front(step).cloned() else { return };
+        if self.bid.as_ref().is_some_and(|bid| !bid.is_due(step.now)) || self.blocks_locally(front.terms.mode, step.now)
+        {
+            return;
+        }
+        let if_busy = if front.state().overdue { IfBusy::GiveUp } else { IfBusy::Queue };
+        // A single attempt must not overtake this process's own release and find the key taken.
+        if if_busy == IfBusy::GiveUp
+            && self.releases.iter().any(|release| release.is_in_flight() && !release.is_confirmed())
+        {
+            return;
+        }
+        let bid = self.bid.get_or_insert_with(|| Box::new(Bid::new(Owner(step.ids.next()), front)));
+        bid.send(if_busy, &self.queue, self.grants.len(), step);
+    }
+}

@@ -1,0 +1,14 @@
+-- Ends a hold that leaves something behind: the rest of its `min_hold`, a `once` marker, or
+-- both. The marker is written even if the lock has gone, since the work was done.
+--
+-- KEYS   lock, `once` marker (only if one is to be written)
+-- ARGV   owner, prefix of the wake-up channels; with a marker, its value and its life in ms
+-- Reply  1 if the owner still held the lock, else 0
+
+local key, marker = KEYS[1], KEYS[2]
+local owner, channels, value, life = unpack(ARGV)
+
+local lock = load(key)
+if lock then allow_writes(key, lock) end
+if marker then redis.call('SET', marker, value, 'PX', life) end
+return lock and leave(lock, owner, nil, channels, true) and 1 or 0
