@@ -79,9 +79,9 @@ impl Child {
         self.process.signal(Signal::TERM);
     }
 
-    /// Sends SIGSTOP.
+    /// Sends SIGSTOP, and waits until it has stopped.
     pub fn freeze(&self) {
-        self.process.signal(Signal::STOP);
+        self.process.freeze();
     }
 
     /// Sends SIGCONT.

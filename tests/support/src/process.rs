@@ -3,7 +3,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 /// A shell that cleans up if this process ends without dropping it: on a kill, or from a `static`.
 #[derive(Debug)]
@@ -55,6 +55,13 @@ impl Process {
     pub(crate) fn signal(&self, signal: Signal) {
         assert!(self.janitor.is_some(), "the process has ended");
         kill_process(Pid::from_child(&self.child), signal).expect("signal a child");
+    }
+
+    /// Returns once every thread has stopped, which on a busy machine is well after the signal.
+    pub(crate) fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.child)), changes).expect("wait for a child to stop");
     }
 
     pub(crate) fn exit_status(&mut self) -> Option<ExitStatus> {

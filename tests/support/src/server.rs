@@ -215,7 +215,7 @@ impl Server {
 
     /// Sends SIGSTOP. Queries to it block until it resumes.
     pub fn freeze(&self) {
-        self.with_process(|process| process.signal(Signal::STOP));
+        self.with_process(Process::freeze);
     }
 
     /// Sends SIGCONT.
