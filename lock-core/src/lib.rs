@@ -44,6 +44,8 @@ mod timing;
 #[path = "private.rs"]
 pub mod __private;
 
+pub use lock_macros::distributed_lock;
+
 pub use crate::builder::Builder;
 pub use crate::context::{DefaultGuard, current};
 pub use crate::controls::{Controls, Simulated};
