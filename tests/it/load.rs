@@ -81,19 +81,24 @@ async fn a_million_distinct_keys_leave_only_the_token_counter_and_flat_memory() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn ten_thousand_waiters_on_as_many_keys_share_their_connections_and_all_finish() {
-    let server = Server::config().proxied().start();
-    let (here, there) = (connect(server.url()).await, connect(server.url()).await);
-    let keys = || (0..10_000).map(|number| format!("k{number}"));
-    let guards = in_parallel(keys().map(|key| here.lock(key).wait(PATIENCE).acquire())).await;
-    let waiters = keys().map(|key| there.lock(key).wait(PATIENCE).run(token()));
-    let waiters = tokio::spawn(in_parallel(waiters.collect::<Vec<_>>()));
-    queued(&here, "k9999", 1).await;
-    assert!(server.proxy().connections().len() <= 4, "two for each locker");
+    let worker = Worker::define(async |_| {
+        let server = Server::config().proxied().start();
+        let (here, there) = (connect(server.url()).await, connect(server.url()).await);
+        let keys = || (0..10_000).map(|number| format!("k{number}"));
+        let guards = in_parallel(keys().map(|key| here.lock(key).wait(PATIENCE).acquire())).await;
+        let waiters = keys().map(|key| there.lock(key).wait(PATIENCE).run(token()));
+        let waiters = tokio::spawn(in_parallel(waiters.collect::<Vec<_>>()));
+        queued(&here, "k9999", 1).await;
+        assert!(server.proxy().connections().len() <= 4, "two for each locker");
 
-    let releases = in_parallel(guards.into_iter().map(|guard| guard.unwrap().release())).await;
-    assert_matches!(releases.into_iter().find(Result::is_err), None);
-    assert_matches!(waiters.await.unwrap().into_iter().find(Result::is_err), None);
-    promptly(eventually("Redis to empty", async || server.query::<u32>(&["DBSIZE"]) <= 1)).await;
+        let releases = in_parallel(guards.into_iter().map(|guard| guard.unwrap().release())).await;
+        assert_matches!(releases.into_iter().find(Result::is_err), None);
+        assert_matches!(waiters.await.unwrap().into_iter().find(Result::is_err), None);
+        promptly(eventually("Redis to empty", async || server.query::<u32>(&["DBSIZE"]) <= 1)).await;
+    })
+    .await;
+    // In a process of its own, so that other tests' renewals do not queue behind these.
+    worker.run("");
 }
 
 fn cpu_time() -> Duration {

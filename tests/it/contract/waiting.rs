@@ -117,18 +117,20 @@ async fn waiters_rejoin_a_queue_that_was_lost(store: &Store) {
 }
 
 async fn a_release_wakes_the_waiter_by_push(store: &Store) {
-    let mut delays = Vec::new();
-    for _ in 0..9 {
+    // Having just queued, a waiter has most of its 300 ms timer ahead of it. A busy machine
+    // can slow any hand-over, but without a push none is quick.
+    let is_quick = async || {
         let holder = Call::holding(store.here.lock("k")).await;
         let mut waiter = Call::start(store.there.lock("k").wait(PATIENCE)).await;
         store.queued("k", 1).await;
-        holder.finish().await.unwrap();
         let released = Instant::now();
+        holder.finish().await.unwrap();
         waiter.entered().await;
-        delays.push(released.elapsed());
+        let delay = released.elapsed();
         waiter.finish().await.unwrap();
+        delay < ms(50)
+    };
+    for _ in 0..5 {
+        eventually("a quick hand-over", &is_quick).await;
     }
-    delays.sort();
-    // Having just queued, a waiter has most of its 300 ms timer ahead of it.
-    assert!(delays[4] < ms(100), "{delays:?}");
 }

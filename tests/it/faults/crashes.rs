@@ -61,8 +61,12 @@ async fn fifty_waiters_delay_a_live_one_by_under_a_second(disable: impl Fn(&mut 
     let server = Server::start();
     let (here, there) = (connect(server.url()).await, connect(server.url()).await);
     let holder = Call::holding(here.lock("k")).await;
-    let mut doomed: Vec<_> = (0..50).map(|_| workers.spawn(&server.url())).collect();
-    queued(&here, "k", 50).await;
+    let mut doomed = Vec::new();
+    // One at a time: fifty processes starting at once starve every other test of CPU.
+    for count in 1..=50 {
+        doomed.push(workers.spawn(&server.url()));
+        queued(&here, "k", count).await;
+    }
     let mut live = Call::start(there.lock("k").wait(PATIENCE)).await;
     queued(&here, "k", 51).await;
 
