@@ -6,9 +6,11 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 
 use super::faults::{self, read as reply};
-use super::survey::{Primary, Verdict, View};
+use super::survey::{Primary, Replicas, Verdict, View};
 use crate::settings::Address;
 use crate::store::Fault;
+
+const NOT_A_NODE: &str = "this is not a cluster node; use redis:// or redis+sentinel://";
 
 /// Only NODES has epochs and health; only SLOTS has the endpoints that clients should use.
 pub(super) fn questions() -> [Cmd; 3] {
@@ -17,6 +19,8 @@ pub(super) fn questions() -> [Cmd; 3] {
 
 struct Member<'a> {
     flags: Vec<&'a str>,
+    /// The id of the node that it replicates.
+    primary: &'a str,
     /// When it last answered, by the clock of the node that is asked, in milliseconds.
     heard_at: u64,
     epoch: u64,
@@ -41,14 +45,12 @@ impl Member<'_> {
 }
 
 fn member(line: &str) -> Option<(&str, Member<'_>)> {
-    let [id, _address, flags, _primary, _pinged_at, heard_at, epoch, ..] = line.split(' ').collect::<Vec<_>>()[..]
+    let [id, _address, flags, primary, _pinged_at, heard_at, epoch, ..] = line.split(' ').collect::<Vec<_>>()[..]
     else {
         return None;
     };
-    Some((
-        id,
-        Member { flags: flags.split(',').collect(), heard_at: heard_at.parse().ok()?, epoch: epoch.parse().ok()? },
-    ))
+    let (heard_at, epoch) = (heard_at.parse().ok()?, epoch.parse().ok()?);
+    Some((id, Member { flags: flags.split(',').collect(), primary, heard_at, epoch }))
 }
 
 /// A node's address and id in a CLUSTER SLOTS reply.
@@ -60,10 +62,16 @@ fn endpoint(node: &Value, asked: &Address) -> Option<(Address, String)> {
 
 pub(super) fn read(replies: Vec<Value>, asked: &Address) -> Result<View, Fault> {
     let mut replies = replies.into_iter();
-    let (nodes, ranges): (String, Vec<Value>) = (reply(replies.next())?, reply(replies.next())?);
+    let nodes: String = faults::read_if_supported(replies.next(), NOT_A_NODE)?;
+    let ranges: Vec<Value> = reply(replies.next())?;
     let (seconds, micros): (u64, u64) = reply(replies.next())?;
     let now = seconds.saturating_mul(1000).saturating_add(micros / 1000);
     let members: HashMap<_, _> = nodes.lines().filter_map(member).collect();
+    let mut best_replicas = HashMap::<_, Replicas>::new();
+    for member in members.values() {
+        let best = best_replicas.entry(member.primary).or_default();
+        *best = if member.is("fail") { Replicas::Down.max(*best) } else { Replicas::Up };
+    }
 
     let (mut primaries, mut peers, mut voter) = (HashMap::new(), Vec::new(), None);
     for range in &ranges {
@@ -79,7 +87,13 @@ pub(super) fn read(replies: Vec<Value>, asked: &Address) -> Result<View, Fault> 
             peers.extend(
                 replicas.iter().filter_map(|replica| Some(endpoint(replica, asked)?.0)).chain([address.clone()]),
             );
-            Primary { address: address.clone(), epoch: member.epoch, slots: Vec::new(), verdict: member.verdict(now) }
+            Primary {
+                address: address.clone(),
+                epoch: member.epoch,
+                slots: Vec::new(),
+                verdict: member.verdict(now),
+                replicas: best_replicas.get(id.as_str()).copied().unwrap_or_default(),
+            }
         });
         primary.slots.push(first..=last);
         if member.is("myself") {

@@ -7,7 +7,10 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, Fuse, select};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::socket2::{SockRef, TcpKeepalive};
-use redis::{AsyncConnectionConfig, Cmd, Pipeline, ProtocolVersion, PushInfo, RedisConnectionInfo, RedisResult, Value};
+use redis::{
+    AsyncConnectionConfig, Cmd, ErrorKind, Pipeline, ProtocolVersion, PushInfo, RedisConnectionInfo, RedisError,
+    RedisResult, Value,
+};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -99,11 +102,24 @@ impl Dialer {
     pub(super) async fn dial(&self, address: &Address, login: &Login, database: u32) -> Result<Connection, Fault> {
         let credentials = login.credentials().await?;
         let mut result = log_in(self.open(address).await?, &credentials, database, ProtocolVersion::RESP3).await;
+        let is_unanswered = |error: &RedisError| matches!(error.kind(), ErrorKind::Io | ErrorKind::Parse);
         // Servers refuse HELLO in many words. If the cause is another, RESP2 meets it too.
-        if result.as_ref().is_err_and(|error| !error.is_io_error()) {
+        if result.as_ref().is_err_and(|error| !is_unanswered(error)) {
             result = log_in(self.open(address).await?, &credentials, database, ProtocolVersion::RESP2).await;
         }
-        result.map_err(|error| faults::from_client(&error))
+        result.map_err(|error| match faults::from_client(&error) {
+            fault if is_unanswered(&error) => Fault::passing(format!("{}; {}", fault.cause(), self.advice())),
+            fault => fault,
+        })
+    }
+
+    /// What to check when a server hangs up before it has said anything.
+    fn advice(&self) -> &'static str {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return "if the server wants a client certificate, check tls_cert and tls_key";
+        }
+        "if the server uses TLS, the URL must start with rediss"
     }
 
     async fn open(&self, address: &Address) -> Result<Box<dyn Stream>, Fault> {

@@ -38,7 +38,7 @@ fn classify(text: &str) -> Fault {
         Fault::lasting(format!("the ACL denies something that locking needs: {text}"))
     } else if says(text, &["unknown command", "Unknown Redis command", "syntax error"]) {
         Fault::lasting(format!("the server lacks a command that is needed (Redis 6.2 or later, with scripts): {text}"))
-    } else if says(text, &["DENIED ", "cluster support disabled", "No such master", "switch database"]) {
+    } else if says(text, &["DENIED ", "No such master", "switch database"]) {
         Fault::lasting(text)
     } else if says(text, &["OOM "]) {
         Fault::passing(format!("the server is out of memory: {text}"))
@@ -58,7 +58,10 @@ pub(super) fn from_server(error: &ServerError) -> Fault {
 pub(super) fn from_client(error: &RedisError) -> Fault {
     let text = plain(&error.to_string());
     match error.kind() {
-        ErrorKind::AuthenticationFailed => Fault::lasting(format!("the user name or password is wrong: {text}")),
+        // A full server gives that as its answer to AUTH.
+        ErrorKind::AuthenticationFailed if !says(&text, &["max number of clients"]) => {
+            Fault::lasting(format!("the user name or password is wrong: {text}"))
+        }
         ErrorKind::Parse => Fault::passing(format!("the reply is not from Redis: {text}")),
         ErrorKind::Io => Fault::passing(format!("the connection was closed: {text}")),
         _ => classify(&text),
@@ -74,6 +77,16 @@ pub(super) fn read<T: redis::FromRedisValue>(reply: Option<Value>) -> Result<T, 
     match reply {
         Some(Value::ServerError(error)) => Err(from_server(&error)),
         reply => reply.and_then(|reply| redis::from_redis_value(reply).ok()).ok_or_else(unexpected_reply),
+    }
+}
+
+/// Like [`read`], for a command that only the right kind of server has.
+pub(super) fn read_if_supported<T: redis::FromRedisValue>(reply: Option<Value>, advice: &str) -> Result<T, Fault> {
+    match &reply {
+        Some(Value::ServerError(error)) if says(&text(error), &["unknown command", "cluster support disabled"]) => {
+            Err(Fault::lasting(format!("{advice}: {}", text(error))))
+        }
+        _ => read(reply),
     }
 }
 

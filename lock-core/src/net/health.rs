@@ -12,6 +12,8 @@ use crate::timing::Moment;
 
 /// A replica that is merely far away acknowledges sooner than this.
 const REPLICA_PATIENCE: Duration = Duration::from_millis(400);
+/// Without INFO, the first count of the replicas waits this many milliseconds for one.
+const FIRST_COUNT_MS: u64 = 250;
 
 /// Replicas have stopped acknowledging.
 #[derive(Debug)]
@@ -29,10 +31,11 @@ pub(super) struct Health {
     /// The policy, if the server may evict.
     evicts: Option<String>,
     started_at: Option<Moment>,
-    /// Changes with a promotion or a restart.
-    replication_id: String,
-    /// It has had a replica since then. A partitioned primary reports none, so this stays.
+    /// Changes with a promotion, a restart, or an hour without replicas.
+    replication_id: Option<String>,
+    /// It has had a replica since its promotion. A partitioned primary reports none, so this stays.
     replicated: bool,
+    counted_by_wait: bool,
     trouble: Option<Trouble>,
 }
 
@@ -55,9 +58,19 @@ impl Health {
         self.info_denied
     }
 
-    /// The command whose reply `observe` reads. Without INFO, a WAIT for nothing counts replicas.
+    /// The command whose reply `observe` reads. Without INFO, WAIT counts replicas, but only
+    /// those that are up to date. It blocks the connection, so it waits for them only once.
     pub fn probe(&self) -> Cmd {
-        if self.info_denied { redis::cmd("WAIT").arg(0).arg(0).take() } else { redis::cmd("INFO") }
+        if self.info_denied {
+            redis::cmd("WAIT").arg(u8::from(!self.counted_by_wait)).arg(FIRST_COUNT_MS).take()
+        } else {
+            redis::cmd("INFO")
+        }
+    }
+
+    /// Others know of replicas, which the primary may have been cut off from already.
+    pub fn expect_replicas(&mut self) {
+        self.replicated = true;
     }
 
     /// Fails if no request should be sent to this server at all.
@@ -67,7 +80,12 @@ impl Health {
                 return Err(faults::from_server(&error));
             }
             Some(Value::ServerError(_)) => self.info_denied = true,
-            Some(Value::Int(replicas)) => self.see_replicas((0..replicas.min(1)).map(|_| u64::MAX), 0, now),
+            Some(Value::Int(replicas)) => {
+                self.counted_by_wait = true;
+                if replicas > 0 {
+                    (self.replicated, self.trouble) = (true, None);
+                }
+            }
             reply => self.read_info(&faults::read::<String>(reply)?, deployment, now)?,
         }
         Ok(())
@@ -95,8 +113,10 @@ impl Health {
         self.started_at =
             number(info, "uptime_in_seconds").map(|uptime| now - Duration::from_secs(uptime.saturating_sub(1)));
         let replication_id = field(info, "master_replid").unwrap_or_default();
-        if replication_id != self.replication_id {
-            (self.replication_id, self.replicated, self.trouble) = (replication_id.to_owned(), false, None);
+        if self.replication_id.replace(replication_id.to_owned()).is_some_and(|former| former != replication_id) {
+            // Only a promotion keeps the former id as the second.
+            let was_promoted = field(info, "master_replid2").is_some_and(|id| id.contains(|digit| digit != '0'));
+            (self.replicated, self.trouble) = (self.replicated && !was_promoted, None);
         }
         self.see_replicas(replica_offsets(info), number(info, "master_repl_offset").unwrap_or(0), now);
         Ok(())
@@ -168,15 +188,17 @@ mod tests {
     }
 
     #[test]
-    fn the_need_for_an_acknowledgement_outlives_the_replica_but_not_a_promotion() {
+    fn the_need_for_an_acknowledgement_outlives_the_replica_and_a_restart_but_not_a_promotion() {
         let (mut health, settings) = (Health::default(), Settings::from_url("redis://primary").unwrap());
         see(&mut health, "a", 100, "", at(0));
         assert_eq!(health.required_acks(&settings, at(0)), 0);
         see(&mut health, "a", 100, ONLINE, at(1));
         see(&mut health, "a", 100, "", at(2));
         assert_eq!(health.required_acks(&settings, at(60_000)), 1);
-        see(&mut health, "b", 100, "", at(3));
-        assert_eq!(health.required_acks(&settings, at(3)), 0);
+        see(&mut health, "b", 0, "master_replid2:0000\r\n", at(3));
+        assert_eq!(health.required_acks(&settings, at(3)), 1);
+        see(&mut health, "c", 0, "master_replid2:b\r\n", at(4));
+        assert_eq!(health.required_acks(&settings, at(4)), 0);
     }
 
     #[test]

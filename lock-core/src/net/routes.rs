@@ -1,11 +1,13 @@
 //! Which primary serves each slot. Outside a cluster there is one slot.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::RedisStore;
 use super::node::Node;
-use super::survey::Primary;
+use super::survey::{Primary, Replicas};
 use crate::settings::Address;
 
 #[derive(Clone, Default)]
@@ -21,6 +23,8 @@ struct Known {
     slots: usize,
     /// A node that is only importing a slot has none yet, and is not to be retired for that.
     had_slots: bool,
+    /// The epoch and slots of a claim that the routes agree with, so that its repeats cost nothing.
+    settled: Option<(u64, Vec<RangeInclusive<u16>>)>,
 }
 
 pub(super) struct Routes {
@@ -42,7 +46,7 @@ impl Routes {
     }
 
     pub fn node(&mut self, address: &Address, store: &Arc<RedisStore>) -> Arc<Node> {
-        let start = || Known { node: Node::start(address.clone(), store), slots: 0, had_slots: false };
+        let start = || Known { node: Node::start(address.clone(), store), slots: 0, had_slots: false, settled: None };
         self.nodes.entry(address.clone()).or_insert_with(start).node.clone()
     }
 
@@ -50,7 +54,7 @@ impl Routes {
         let node = self.node(address, store);
         let Some(slot) = self.slots.get_mut(usize::from(slot)) else { return node };
         if let Some(former) = slot.node.replace(node.clone()).and_then(|former| self.nodes.get_mut(&former.address)) {
-            former.slots -= 1;
+            (former.slots, former.settled) = (former.slots - 1, None);
         }
         if let Some(known) = self.nodes.get_mut(address) {
             (known.slots, known.had_slots) = (known.slots + 1, true);
@@ -60,17 +64,30 @@ impl Routes {
 
     /// Takes in one server's word on a primary. An older claim wins only over a dead primary
     /// and with a majority behind it, as when a deployment has been rebuilt.
-    pub fn consider(&mut self, claim: &Primary, has_majority: bool, store: &Arc<RedisStore>) {
+    pub fn consider(&mut self, claim: &Primary, has_majority: impl FnOnce() -> bool, store: &Arc<RedisStore>) {
+        let settled = self.nodes.get(&claim.address).and_then(|known| known.settled.as_ref());
+        if settled.is_some_and(|(epoch, slots)| *epoch == claim.epoch && *slots == claim.slots) {
+            return;
+        }
+        let (has_majority, mut agreed) = (LazyCell::new(has_majority), true);
         for number in claim.slots.iter().cloned().flatten() {
             let Some(slot) = self.slots.get_mut(usize::from(number)) else { continue };
             match &slot.node {
                 Some(node) if node.address == claim.address => slot.epoch = slot.epoch.max(claim.epoch),
-                Some(node) if claim.epoch <= slot.epoch && !(has_majority && node.is_down()) => {}
-                _ => {
+                Some(node) if claim.epoch <= slot.epoch && !(node.is_down() && *has_majority) => agreed = false,
+                former => {
+                    // A primary that replaces another has just been promoted, and needs no replica yet.
+                    let needs_replica = former.is_none() && claim.replicas != Replicas::None;
                     slot.epoch = claim.epoch;
-                    self.assign(number, &claim.address, store);
+                    let node = self.assign(number, &claim.address, store);
+                    if needs_replica {
+                        node.health.lock().expect_replicas();
+                    }
                 }
             }
+        }
+        if let Some(known) = self.nodes.get_mut(&claim.address).filter(|_| agreed) {
+            known.settled = Some((claim.epoch, claim.slots.clone()));
         }
     }
 

@@ -6,29 +6,33 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 
 use super::faults::{self, read as reply};
-use super::survey::{Primary, Verdict, View};
+use super::survey::{Primary, Replicas, Verdict, View};
 use crate::settings::Address;
 use crate::store::Fault;
 
 type Fields = HashMap<String, String>;
 
+const NOT_A_SENTINEL: &str = "this is not a Sentinel; for a data node, use redis:// or redis+cluster://";
+
 /// The address comes last, so it is never older than the epoch. MASTER's own address stays
 /// the old one until a failover has quite ended.
-pub(super) fn questions(master: &str) -> [Cmd; 4] {
+pub(super) fn questions(master: &str) -> [Cmd; 5] {
     let about_master = |question| redis::cmd("SENTINEL").arg(question).arg(master).take();
     [
         about_master("MASTER"),
         redis::cmd("SENTINEL").arg("MYID").take(),
         about_master("SENTINELS"),
+        about_master("REPLICAS"),
         about_master("GET-MASTER-ADDR-BY-NAME"),
     ]
 }
 
 pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Fault> {
     let mut replies = replies.into_iter();
-    let master: Fields = reply(replies.next())?;
+    let master: Fields = faults::read_if_supported(replies.next(), NOT_A_SENTINEL)?;
     // Without these it still leads to the primary, but cannot vouch for it.
     let (voter, others) = (reply(replies.next()).ok(), reply::<Vec<Fields>>(replies.next()).unwrap_or_default());
+    let listed = reply::<Vec<Fields>>(replies.next());
     let (host, port): (String, String) = reply(replies.next())?;
 
     let number =
@@ -38,11 +42,17 @@ pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Faul
         flags if flags.contains("failover_in_progress") || flags.contains("o_down") => Verdict::BeingReplaced,
         _ => Verdict::Unreachable,
     };
+    let is_down = |replica: &Fields| replica.get("flags").is_some_and(|flags| flags.contains("s_down"));
+    let replicas = match number("num-slaves")? {
+        0 => Replicas::None,
+        _ if listed.is_ok_and(|listed| listed.iter().all(is_down)) => Replicas::Down,
+        _ => Replicas::Up,
+    };
     let address = Address::announced(&host, &port, sentinel).ok_or_else(faults::unexpected_reply)?;
     Ok(View {
         voter,
         voters: usize::try_from(number("num-other-sentinels")?).unwrap_or(usize::MAX).saturating_add(1),
-        primaries: vec![Primary { address, epoch: number("config-epoch")?, slots: vec![0..=0], verdict }],
+        primaries: vec![Primary { address, epoch: number("config-epoch")?, slots: vec![0..=0], verdict, replicas }],
         peers: others
             .iter()
             .filter_map(|other| Address::announced(other.get("ip")?, other.get("port")?, sentinel))

@@ -25,7 +25,6 @@ use crate::timing::Moment;
 const SENTINEL_PERIOD: Duration = Duration::from_millis(250);
 /// A cluster redirects by itself.
 const CLUSTER_PERIOD: Duration = Duration::from_secs(5);
-const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
 /// An answer counts for this long.
 const VIEW_LIFE: Duration = Duration::from_secs(1);
 
@@ -36,6 +35,16 @@ pub(super) struct Primary {
     pub epoch: u64,
     pub slots: Vec<RangeInclusive<u16>>,
     pub verdict: Verdict,
+    pub replicas: Replicas,
+}
+
+/// The state of a primary's best replica.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Replicas {
+    #[default]
+    None,
+    Down,
+    Up,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,19 +86,30 @@ fn views(peers: &Peers) -> impl Iterator<Item = (Moment, &View)> + Clone {
     peers.values().filter_map(|peer| peer.answer.as_ref()).filter_map(|(at, view)| Some((*at, view.as_ref().ok()?)))
 }
 
-/// Whether most voters have just named `address` as a primary, with a verdict that `agrees`.
-fn majority(peers: &Peers, address: &Address, now: Moment, agrees: impl Fn(Moment, Verdict) -> bool) -> bool {
+/// Whether most voters have just named `address` as a primary, in a claim that `agrees`.
+fn majority(peers: &Peers, address: &Address, now: Moment, agrees: impl Fn(Moment, &Primary) -> bool) -> bool {
     let fresh = views(peers).filter(|(at, _)| now < *at + VIEW_LIFE);
     let voters = fresh.clone().map(|(_, view)| view.voters).max().unwrap_or(usize::MAX);
     let mut ayes = HashSet::new();
     for (at, view) in fresh {
         match view.primaries.iter().find(|primary| primary.address == *address) {
             Some(primary) if primary.verdict == Verdict::BeingReplaced => return false,
-            Some(primary) if agrees(at, primary.verdict) => ayes.extend(&view.voter),
+            Some(primary) if agrees(at, primary) => ayes.extend(&view.voter),
             _ => {}
         }
     }
     ayes.len() > voters / 2
+}
+
+/// Whether a claim shows that a primary was not cut off together with its replicas: it has been
+/// heard since they fell silent, or there is none that could be promoted.
+fn confirms(claim: &Primary, asked_at: Moment, silent_since: Moment) -> bool {
+    matches!(claim.verdict, Verdict::Heard(ago) if silent_since < asked_at - ago || claim.replicas != Replicas::Up)
+}
+
+/// How often each is asked during trouble. A large cluster's answers are many and long.
+fn hurried_period(peers: usize) -> Duration {
+    Duration::from_millis(15 * peers as u64).clamp(Duration::from_millis(100), VIEW_LIFE / 2)
 }
 
 impl Survey {
@@ -133,34 +153,28 @@ impl Survey {
     fn record(&self, from: &Address, asked_at: Moment, answer: Result<View, Fault>, store: &Arc<RedisStore>) {
         let (mut peers, now) = (self.peers.lock(), store.clock.now());
         let Some(peer) = peers.get_mut(from) else { return };
+        let names_the_same = matches!((&peer.answer, &answer), (Some((_, Ok(old))), Ok(new)) if old.peers == new.peers);
         peer.answer = Some((asked_at, answer));
         let mut routes = store.routes.write();
         if let Some((_, Ok(view))) = &peers[from].answer {
             for claim in &view.primaries {
-                routes.consider(
-                    claim,
-                    majority(&peers, &claim.address, now, |_, verdict| verdict != Verdict::Unreachable),
-                    store,
-                );
+                let is_reachable = |_, claim: &Primary| claim.verdict != Verdict::Unreachable;
+                routes.consider(claim, || majority(&peers, &claim.address, now, is_reachable), store);
             }
         }
         let (replaced, nodes) = (routes.take_replaced(), routes.nodes());
         drop(routes);
         for node in &nodes {
             let mut health = node.health.lock();
-            // Only word from after its replicas fell silent shows that it was not cut off with them.
-            let vouched = health.troubled_since(now).is_some_and(|since| {
-                majority(
-                    &peers,
-                    &node.address,
-                    now,
-                    |at, verdict| matches!(verdict, Verdict::Heard(ago) if since < at - ago),
-                )
-            });
+            let vouched = health
+                .troubled_since(now)
+                .is_some_and(|since| majority(&peers, &node.address, now, |at, claim| confirms(claim, at, since)));
             health.vouch(vouched.then(|| now + VIEW_LIFE));
         }
         let is_ready = !nodes.is_empty() || peers.values().all(|peer| peer.answer.is_some());
-        keep_peers(&mut peers, store);
+        if !names_the_same {
+            keep_peers(&mut peers, store);
+        }
         drop(peers);
         for node in replaced {
             observe::primary_replaced(&node.address);
@@ -197,7 +211,8 @@ async fn keep_asking(address: Address, store: Arc<RedisStore>) {
         let hurried = store.survey.hurry.notified();
         store.survey.record(&address, asked_at, answer.map_err(|fault| fault.at(&address)), &store);
         select(pin!(hurried), pin!(clock.sleep_until(asked_at + period))).await;
-        clock.sleep_until(asked_at + SHORTEST_PERIOD).await;
+        let peers = store.survey.peers.lock().len();
+        clock.sleep_until(asked_at + hurried_period(peers)).await;
     }
 }
 
@@ -222,8 +237,8 @@ async fn ask(address: &Address, kept: &mut Option<Connection>, store: &RedisStor
         }
         _ => {
             let mut connection = connecting.await?;
-            let view = cluster::read(connection.query(cluster::questions()).await?, address)?;
-            (connection, view)
+            let replies = connection.query(cluster::questions()).await?;
+            (connection, cluster::read(replies, address)?)
         }
     };
     *kept = Some(connection);

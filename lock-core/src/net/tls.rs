@@ -8,7 +8,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
+use tokio_rustls::rustls::{self, ClientConfig, RootCertStore, crypto};
 
 use crate::settings::TlsFiles;
 use crate::store::Fault;
@@ -63,7 +63,12 @@ impl Tls {
     pub async fn connect(&self, host: &str, socket: TcpStream) -> Result<TlsStream<TcpStream>, Fault> {
         let name = ServerName::try_from(host.to_owned()).map_err(|error| Fault::lasting(format!("TLS: {error}")))?;
         TlsConnector::from(Arc::new(self.config()?)).connect(name, socket).await.map_err(|error| {
-            let cause = format!("the TLS handshake failed: {error}");
+            let advice = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(_)) => "check tls_ca, and the names in the server's certificate",
+                Some(rustls::Error::AlertReceived(_)) => "check tls_cert and tls_key",
+                _ => "check that the server uses TLS on this port",
+            };
+            let cause = format!("the TLS handshake failed: {error}; {advice}");
             if error.kind() == std::io::ErrorKind::InvalidData { Fault::lasting(cause) } else { Fault::passing(cause) }
         })
     }
