@@ -1,7 +1,7 @@
 //! The Redis scripts of `lock-core`. Each file is headed by its keys, arguments and reply.
 //!
 //! Every lock script is safe to send twice. They are internal to `lock-core`, whose version
-//! this crate follows.
+//! this crate follows. [`CLAIM_DUE`] is for direct use.
 
 macro_rules! script {
     ($($file:literal),+) => { concat!($(include_str!($file)),+) };
@@ -19,3 +19,11 @@ pub const FINISH: &str = script!("counter.lua", "record.lua", "queue.lua", "fini
 pub const RENEW: &str = script!("counter.lua", "record.lua", "renew.lua");
 /// Revokes one hold.
 pub const REVOKE: &str = script!("counter.lua", "record.lua", "queue.lua", "revoke.lua");
+
+/// Reads and removes a range of a sorted set in one step, so that competing workers need no lock.
+///
+/// Its one key is the set. Its arguments are the least score, the greatest score, an offset and
+/// a limit, as for `ZRANGEBYSCORE … LIMIT`. It replies with each member taken and its score.
+///
+/// It is not a lock script, and not safe to send twice: members whose reply is lost are gone.
+pub const CLAIM_DUE: &str = script!("claim_due.lua");

@@ -1,5 +1,6 @@
 //! The integration tests.
 
+mod claim_due;
 mod connecting;
 mod contract;
 mod faults;
@@ -7,4 +8,6 @@ mod harness;
 mod in_memory;
 mod install;
 mod load;
+mod mixed_fleet;
 mod send_sync;
+mod service;
