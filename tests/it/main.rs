@@ -9,5 +9,6 @@ mod in_memory;
 mod install;
 mod load;
 mod mixed_fleet;
+mod observability;
 mod send_sync;
 mod service;
