@@ -1,12 +1,13 @@
 //! What the macros expand to. None of it is public API.
 
 use std::fmt::Display;
+use std::marker::PhantomData;
 use std::ops::Deref;
 
 pub use lock_macros::key;
 
 use crate::key::KeyWriter;
-use crate::{Key, LockError};
+use crate::{Key, Lock, LockError};
 
 /// Builds a key from a template, as `#[distributed_lock]` does, for the explicit API.
 ///
@@ -51,13 +52,13 @@ impl KeyBuilder {
         self
     }
 
-    pub fn escaped(mut self, value: impl KeyPart, separator: Option<char>) -> Self {
-        self.0.escaped(value.as_display(), separator);
+    pub fn escaped<T: KeyPart + ?Sized>(mut self, value: &T, separator: Option<char>) -> Self {
+        self.0.escaped(&value, separator);
         self
     }
 
-    pub fn raw(mut self, value: impl KeyPart) -> Self {
-        self.0.raw(value.as_display());
+    pub fn raw<T: KeyPart + ?Sized>(mut self, value: &T) -> Self {
+        self.0.raw(&value);
         self
     }
 
@@ -72,16 +73,10 @@ impl KeyBuilder {
     label = "a placeholder here has this type",
     note = "name a field that does, as in `<req.uid>`; for a collection, write `keys = [\"sku:<skus[]>\"]`"
 )]
-pub trait KeyPart {
-    fn as_display(&self) -> &dyn Display;
-}
+pub trait KeyPart: Display {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Display> KeyPart for T {
-    fn as_display(&self) -> &dyn Display {
-        self
-    }
-}
+impl<T: Display + ?Sized> KeyPart for T {}
 
 #[diagnostic::on_unimplemented(
     message = "a locked function must be able to return a `LockError`, and `{Self}` cannot",
@@ -101,16 +96,45 @@ impl<T, E: From<LockError>> CarriesLockError for Result<T, E> {
 }
 
 #[diagnostic::on_unimplemented(
-    message = "`once` marks a key as done when the body returns `Ok`, and `{Self}` is not a `Result`",
-    label = "return a `Result` here, or remove `once`"
+    message = "`once` marks a key as done when the body returns `Ok`, and `{R}` is not a `Result`",
+    label = "return a `Result`, or remove `once`"
 )]
-pub trait OnceResult {
-    type Same;
-}
+pub trait OnceResult<R> {}
 
 #[diagnostic::do_not_recommend]
-impl<T, E> OnceResult for Result<T, E> {
-    type Same = Self;
+impl<T, E> OnceResult<Result<T, E>> for Returning<Result<T, E>> {}
+
+#[diagnostic::on_unimplemented(
+    message = "`replay` stores the body's `Ok` value, and cannot store one of `{R}`",
+    label = "return `Result<T, E>` where `T: Serialize + DeserializeOwned`, or remove `replay`"
+)]
+pub trait ReplayResult<R> {}
+
+#[cfg(feature = "serde")]
+#[diagnostic::do_not_recommend]
+impl<T: serde::Serialize + serde::de::DeserializeOwned, E> ReplayResult<Result<T, E>> for Returning<Result<T, E>> {}
+
+/// Checks a return type against an option, and passes the lock on. The bounds are on the `impl`s
+/// because the compiler says nothing more about the result of a failed lookup, where a failed
+/// bound on a function would be reported again at each use of the lock.
+pub struct Returning<R>(PhantomData<R>);
+
+impl<R> Returning<R>
+where
+    Self: OnceResult<R>,
+{
+    pub fn once<K>(lock: Lock<K>) -> Lock<K> {
+        lock
+    }
+}
+
+impl<R> Returning<R>
+where
+    Self: ReplayResult<R>,
+{
+    pub fn replay<K>(lock: Lock<K>) -> Lock<K> {
+        lock
+    }
 }
 
 /// Gives an `or_else` closure its signature, so that it needs no annotations.

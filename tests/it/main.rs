@@ -1,5 +1,8 @@
 //! The integration tests.
 
+mod attribute;
+mod attribute_drop_order;
+mod attribute_signatures;
 mod claim_due;
 mod connecting;
 mod contract;
@@ -7,8 +10,10 @@ mod faults;
 mod harness;
 mod in_memory;
 mod install;
+mod keys;
 mod load;
 mod mixed_fleet;
 mod observability;
 mod send_sync;
 mod service;
+mod ui;

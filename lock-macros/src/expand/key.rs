@@ -88,7 +88,8 @@ impl KeyCode<'_> {
     }
 }
 
-fn follow(root: &Ident, steps: &[Step], span: Span) -> TokenStream {
+fn follow(root: &Ident, steps: &[Step], at: Span) -> TokenStream {
+    let span = generated_at(at);
     let fields = steps.iter().filter_map(|step| match *step {
         Step::Field(ref name) => Some(Ident::new_raw(name, span).into_token_stream()),
         Step::Index(index) => Some(Index { index, span }.into_token_stream()),

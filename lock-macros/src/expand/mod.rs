@@ -6,7 +6,7 @@
 //!
 //! async fn f(uid: u64) -> R {
 //!     let lock = Lock::__ambient(/* the key */).name("app::f").ttl(Duration::new(5, 0));
-//!     let or_else = <R as CarriesLockError>::from_lock_error;
+//!     let or_else: fn(_) -> _ = <R as CarriesLockError>::from_lock_error;
 //!     lock.__call(async move { let uid = uid; body }, /* is it Ok? */).await.unwrap_or_else(or_else)
 //! }
 //! ```
@@ -19,9 +19,9 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Type, parse_quote_spanned};
+use syn::{Ident, Type, parse_quote_spanned};
 
-use crate::parse::{Function, Keys, Options, Shape};
+use crate::parse::{Function, Keys, Options, Setting, Shape};
 
 pub use key::key_call;
 
@@ -55,60 +55,64 @@ impl Expansion<'_> {
     fn statements(&self) -> TokenStream {
         let Self { krate, function, options, .. } = self;
         let span = Span::mixed_site();
-        let output = self.output();
-        let lock = self.lock();
+        let mut output = function.output();
+        let mut holes = Holes::default();
+        holes.visit_type_mut(&mut output);
+
+        let mut lock = self.lock();
+        // A type with holes cannot be checked ahead of the body, and is left to lock-core's bounds.
+        if let Some(option) = self.option_that_needs_a_result().filter(|_| !holes.found) {
+            lock = quote!(#krate::__private::Returning::<#output>::#option(#lock));
+        }
         let or_else = self.or_else(&output);
         let body = self.body(&output);
-        let succeeded = quote_spanned!(span=> |output| #krate::__private::Returned(output).succeeded());
-        // Only `replay` asks more of the output than `output` has already checked.
-        let call_span = options.replay.as_ref().map_or(span, |replay| generated_at(replay.name.span()));
-        let call = quote_spanned!(call_span=> lock.__call(async move #body, #succeeded));
-        let awaited = quote_spanned!(span=> let or_else = #or_else; #call.await.unwrap_or_else(or_else));
+        let succeeded = quote_spanned!(span=> #krate::__private::Returned(output).succeeded());
+        let awaited = quote_spanned!(span=>
+            #or_else
+            lock.__call(async move #body, |output| #succeeded).await.unwrap_or_else(or_else)
+        );
         let run = match &function.shape {
             Shape::Async => awaited,
             Shape::Future { box_pin: None } => quote!(async move { #awaited }),
             Shape::Future { box_pin: Some(box_pin) } => quote!(#box_pin(async move { #awaited })),
             Shape::Blocking => {
+                // Without `or_else` the output is a `Result`, so it is no future.
                 let refuse_a_future = options.or_else.as_ref().map(|_| {
-                    let span = generated_at(function.output().span());
-                    quote_spanned!(span=> #krate::__private::Returned(output).refuse_a_future();)
+                    quote_spanned!(generated_at(output.span())=> #krate::__private::Returned(output).refuse_a_future();)
                 });
-                let succeeded = quote_spanned!(span=> |output| {
-                    #refuse_a_future
-                    #krate::__private::Returned(output).succeeded()
-                });
-                let call = quote_spanned!(call_span=> lock.__call_blocking(move || #body, #succeeded));
-                quote_spanned!(span=> let or_else = #or_else; #call.unwrap_or_else(or_else))
+                quote_spanned!(span=>
+                    #or_else
+                    lock.__call_blocking(move || #body, |output| { #refuse_a_future #succeeded }).unwrap_or_else(or_else)
+                )
             }
         };
         // A statement of its own, so that nothing borrowed for the key lives across an await.
         quote_spanned!(span=> let lock = #lock; #run)
     }
 
-    /// The body's type, as it can be written inside the function.
-    fn output(&self) -> Type {
-        let mut output = self.function.output();
-        InferImplTrait.visit_type_mut(&mut output);
-        if self.options.once.is_none() || matches!(output, Type::Infer(_)) {
-            return output;
-        }
-        // The same type if it is a `Result`. If not, one error, which silences those that follow.
-        let krate = &self.krate;
-        parse_quote_spanned!(output.span()=> <#output as #krate::__private::OnceResult>::Same)
+    fn option_that_needs_a_result(&self) -> Option<&Ident> {
+        let Options { once, replay, .. } = self.options;
+        replay.as_ref().map(|replay| &replay.name).or(once.as_ref().map(|once| &once.name))
     }
 
-    /// A `FnOnce(LockError) -> output`. It is made before the arguments move into the body, so it
-    /// can take clones of them.
+    /// Declares `or_else`, a `FnOnce(LockError) -> output`. It is made before the arguments move
+    /// into the body, so it can take clones of them.
     fn or_else(&self, output: &Type) -> TokenStream {
         let krate = &self.krate;
-        match &self.options.or_else {
-            Some(or_else) => {
-                let handler = &or_else.value;
-                let handler = quote!(#krate::__private::or_else::<#output, _>(#handler));
-                arguments::with_patterns_in_view(self.function, self.options, handler)
-            }
-            None => quote!(<#output as #krate::__private::CarriesLockError>::from_lock_error),
+        if let Some(Setting { value, .. }) = &self.options.or_else {
+            let handler = quote!(#krate::__private::or_else::<#output, _>(#value));
+            let handler = arguments::with_patterns_in_view(self.function, self.options, handler);
+            return quote_spanned!(Span::mixed_site()=> let or_else = #handler;);
         }
+        // Inferred from the call, so that an output which `once` refuses is not refused twice.
+        let output = match self.options.once {
+            Some(_) => quote_spanned!(output.span()=> _),
+            None => output.to_token_stream(),
+        };
+        // As a pointer, its bound is checked here and nowhere else.
+        quote_spanned!(Span::mixed_site()=>
+            let or_else: fn(_) -> _ = <#output as #krate::__private::CarriesLockError>::from_lock_error;
+        )
     }
 
     fn body(&self, output: &Type) -> TokenStream {
@@ -128,13 +132,18 @@ impl Expansion<'_> {
     }
 }
 
-struct InferImplTrait;
+/// Replaces each `impl Trait`, which cannot be written inside a function, with `_`.
+#[derive(Default)]
+struct Holes {
+    found: bool,
+}
 
-impl VisitMut for InferImplTrait {
+impl VisitMut for Holes {
     fn visit_type_mut(&mut self, ty: &mut Type) {
-        match ty {
-            Type::ImplTrait(opaque) => *ty = parse_quote_spanned!(opaque.impl_token.span=> _),
-            _ => visit_mut::visit_type_mut(self, ty),
+        if let Type::ImplTrait(opaque) = ty {
+            *ty = parse_quote_spanned!(opaque.impl_token.span=> _);
         }
+        self.found |= matches!(ty, Type::Infer(_));
+        visit_mut::visit_type_mut(self, ty);
     }
 }
