@@ -13,41 +13,53 @@ local key, counter, marker = KEYS[1], KEYS[2], KEYS[3]
 local owner, mode, lease, wanted, min_hold, round, listener, wanted_in_push, channels = unpack(ARGV)
 
 local lock = load(key)
-local done = marker and redis.call('GET', marker)
-if done then
-  if lock then leave(lock, owner, counter, channels) end
-  return { DONE, done }
-end
-if not lock then
-  return { FOREIGN, redis.call('PTTL', key) }
-end
-if lock.count > 0 and mode ~= lock.mode and tonumber(mode) and tonumber(lock.mode) then
-  local theirs = tonumber(lock.mode)
-  leave(lock, owner, counter, channels)
-  return { OTHER_PERMITS, theirs }
+
+-- Takes this owner out of the holders, and says whether it was one.
+local function take_own_hold()
+  if not string.find(lock.holders, '\nH ' .. owner .. ' ', 1, true) then return false end
+  edit_holders(lock, { [owner] = true }, function() end)
+  return true
 end
 
-local granted = take_holder(lock, owner) or lock.waiters == '' and has_room(lock, mode)
-if not granted then
-  local before, _, after = split_at(lock.waiters, '\nW ' .. owner .. ' ')
+local function give_up(reply)
+  if lock and lock.stored then leave(lock, { [owner] = { owner = owner } }, counter, channels) end
+  return reply
+end
+
+local done = marker and redis.call('GET', marker)
+if done then return give_up({ DONE, done }) end
+if not lock then return { FOREIGN, redis.call('PTTL', key) } end
+
+local passed_to_owner = take_own_hold()
+if lock.count > 0 and mode ~= lock.mode and tonumber(mode) and tonumber(lock.mode) then
+  return give_up({ OTHER_PERMITS, tonumber(lock.mode) })
+end
+
+if not ((passed_to_owner or lock.waiters == '') and has_room(lock, mode)) then
+  local before, after = around_waiter(lock, owner)
+  -- Its turn had come, but it has since changed to a mode that does not fit.
+  if passed_to_owner then before, after = '', lock.waiters end
   lock.waiters = before .. '\nW ' .. owner .. ' ' .. lock.now + QUEUE_LIFE .. ' ' .. mode .. ' '
     .. (wanted_in_push == '0' and QUEUE_LIFE or lease) .. ' ' .. wanted_in_push .. ' ' .. round .. ' '
     .. (listener == '' and '-' or listener) .. after
   -- Admitting only looks at the head, so long waits clear out the dead entries behind it.
-  if round ~= '0' then lock.waiters = drop_expired(lock.waiters, lock.now) end
+  if round ~= '0' then
+    lock.waiters = string.gsub(lock.waiters, '\nW [^ ]+ (%d+)[^\n]*', function(expires)
+      return tonumber(expires) < lock.now and ''
+    end)
+  end
   admit_waiters(lock, counter, channels, owner)
-  granted = take_holder(lock, owner)
-end
-if not granted then
-  if listener == '' then drop_waiter(lock, owner) end
-  save(lock)
-  return { BUSY, lock.earliest - lock.now }
+  if not take_own_hold() then
+    if listener == '' then drop_waiter(lock, owner) end
+    save(lock)
+    return { BUSY, lock.earliest - lock.now }
+  end
 end
 
 local first, count = reserve_tokens(counter, tonumber(wanted), lock.now_us)
-local floor = min_hold == '0' and 0 or lock.now + min_hold
 lock.mode = mode
 -- With several tokens, which of them is in use is known only once a renewal says so.
-add_holder(lock, owner, math.max(lock.now + lease, floor), 'h', count == 1 and string.format('%.0f', first) or '0', floor)
+local token = count == 1 and string.format('%.0f', first) or '0'
+add_holder(lock, owner, lock.now + lease, token, min_hold == '0' and 0 or lock.now + min_hold)
 save(lock)
 return { GRANTED, first, count }

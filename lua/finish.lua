@@ -8,7 +8,7 @@
 local key, marker = KEYS[1], KEYS[2]
 local owner, channels, value, life = unpack(ARGV)
 
-local lock = load(key)
-if lock then allow_writes(key, lock) end
+local lock, leaving = load_to_leave(key), { [owner] = { owner = owner } }
 if marker then redis.call('SET', marker, value, 'PX', life) end
-return lock and leave(lock, owner, nil, channels, true) and 1 or 0
+if lock then leave(lock, leaving, nil, channels, true) end
+return leaving[owner] and 0 or 1

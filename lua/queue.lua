@@ -23,20 +23,34 @@ local function admit_waiters(lock, counter, channels, caller)
     end
     if alive then
       lock.mode = mode
-      add_holder(lock, owner, math.min(expires, lock.now + lease), 'h', '0', '0')
+      add_holder(lock, owner, math.min(expires, lock.now + lease), '0', 0)
     end
   end
 end
 
--- Ends a hold or a wait. Returns whether `owner` was a holder.
-local function leave(lock, owner, counter, channels, keep_min_hold)
-  local expires, _, token, floor = take_holder(lock, owner)
-  if not expires then
-    drop_waiter(lock, owner)
-  elseif keep_min_hold and floor > lock.now then
-    add_holder(lock, owner, floor, 'm', token, floor)
-  end
+-- Ends the holds or waits of the owners that are keys of `leaving`, and takes out of it
+-- those that were holders.
+local function leave(lock, leaving, counter, channels, keep_min_hold)
+  edit_holders(lock, leaving, function(leaver, _, state, token, floor)
+    leaving[leaver.owner] = nil
+    if keep_min_hold then return 0, state, token, floor end
+  end)
+  for owner in pairs(leaving) do drop_waiter(lock, owner) end
   admit_waiters(lock, counter, channels)
   save(lock)
-  return expires ~= nil
+end
+
+-- Loads a lock in order to leave it. Always writes, even to a key that has gone, so that a
+-- WAIT after a resent release covers the first one too.
+local function load_to_leave(key)
+  local lock = load(key)
+  if lock and lock.stored then
+    allow_writes(lock)
+  elseif lock then
+    -- The DEL is what lets a server that is out of memory accept the SET.
+    redis.call('DEL', key)
+    redis.call('SET', key, '', 'PX', '1')
+    lock.stored = ''
+  end
+  return lock
 end

@@ -6,52 +6,48 @@
 -- A queue entry that is not refreshed lapses after this many milliseconds.
 local QUEUE_LIFE = 750
 
-local function add_holder(lock, owner, expires, state, token, floor)
-  lock.holders = lock.holders .. '\nH ' .. owner .. ' ' .. expires .. ' ' .. state .. ' ' .. token .. ' ' .. floor
+local function holder_line(owner, expires, state, token, floor)
+  return '\nH ' .. owner .. ' ' .. expires .. ' ' .. state .. ' ' .. token .. ' ' .. floor
+end
+
+-- A holder counts until its lease has ended and its `min_hold` (the floor) has too.
+local function count_holder(lock, expires, floor)
+  if floor > expires then expires = floor end
+  if expires < lock.now then return false end
   if lock.count == 0 or expires < lock.earliest then lock.earliest = expires end
   if lock.count == 0 or expires > lock.latest then lock.latest = expires end
   lock.count = lock.count + 1
+  return true
 end
 
-local function drop_expired(lines, now, on_live)
-  return (string.gsub(lines, '\n%u [^ ]+ (%d+)[^\n]*', function(expires)
-    expires = tonumber(expires)
-    if expires < now then return '' end
-    if on_live then on_live(expires) end
-  end))
+local function add_holder(lock, owner, expires, token, floor)
+  lock.holders = lock.holders .. holder_line(owner, expires, 'h', token, floor)
+  count_holder(lock, expires, floor)
 end
 
-local function recount_holders(lock)
-  lock.count, lock.earliest, lock.latest = 0, math.huge, 0
-  lock.holders = drop_expired(lock.holders, lock.now, function(expires)
-    lock.count = lock.count + 1
-    lock.earliest = math.min(lock.earliest, expires)
-    lock.latest = math.max(lock.latest, expires)
+-- One pass over the holders, however many of them change. It drops the expired, and for
+-- each owner in `chosen` calls `edit(chosen[owner], expires, state, token, floor)`, which
+-- returns the last four anew, or nothing to drop the holder.
+local function edit_holders(lock, chosen, edit)
+  lock.count = 0
+  lock.holders = string.gsub(lock.holders, '\nH ([^ ]+) (%d+) (%a) (%d+) (%d+)', function(owner, expires, state, token, floor)
+    expires, floor = tonumber(expires), tonumber(floor)
+    if not chosen[owner] then return not count_holder(lock, expires, floor) and '' end
+    expires, state, token, floor = edit(chosen[owner], expires, state, token, floor)
+    return expires and count_holder(lock, expires, floor) and holder_line(owner, expires, state, token, floor) or ''
   end)
 end
 
--- Splits `lines` around the one that starts with `head`: before it, its other fields, after it.
-local function split_at(lines, head)
-  local start, head_end = string.find(lines, head, 1, true)
-  if not start then return lines, nil, '' end
-  local stop = string.find(lines, '\n', head_end, true) or #lines + 1
-  return string.sub(lines, 1, start - 1), string.sub(lines, head_end + 1, stop - 1), string.sub(lines, stop)
-end
-
--- Removes a holder and returns its expiry, state, token and floor. `recount_holders` is
--- left to `save`, since most callers put the holder back with a later expiry.
-local function take_holder(lock, owner)
-  local before, fields, after = split_at(lock.holders, '\nH ' .. owner .. ' ')
-  if not fields then return nil end
-  local expires, state, token, floor = string.match(fields, '(%d+) (%a) (%d+) (%d+)')
-  expires = tonumber(expires)
-  lock.holders, lock.count = before .. after, lock.count - 1
-  if expires == lock.latest then lock.removed_latest = expires end
-  return expires, state, token, tonumber(floor)
+-- The queue before an owner's entry, and after it.
+local function around_waiter(lock, owner)
+  local start, head_end = string.find(lock.waiters, '\nW ' .. owner .. ' ', 1, true)
+  if not start then return lock.waiters, '' end
+  local stop = string.find(lock.waiters, '\n', head_end, true)
+  return string.sub(lock.waiters, 1, start - 1), stop and string.sub(lock.waiters, stop) or ''
 end
 
 local function drop_waiter(lock, owner)
-  local before, _, after = split_at(lock.waiters, '\nW ' .. owner .. ' ')
+  local before, after = around_waiter(lock, owner)
   lock.waiters = before .. after
 end
 
@@ -60,7 +56,7 @@ local function load(key)
   local text = redis.pcall('GET', key)
   if type(text) == 'table' then
     if string.find(text.err, 'WRONGTYPE', 1, true) then return nil end
-    error(text)
+    error(text.err)
   end
   local owner, token = string.match(text or '', '^lock1=([^ ]+) (%d+)$')
   -- Read before the clock, so that an expiry worked out from the two is never too early.
@@ -72,14 +68,14 @@ local function load(key)
   }
   if owner then
     if left < 0 then return nil end
-    add_holder(lock, owner, lock.now + left, 'h', token, '0')
+    add_holder(lock, owner, lock.now + left, token, 0)
   elseif text then
     local _, header_end, mode, count, earliest, latest = string.find(text, '^lock1 (%w+) (%d+) (%d+) (%d+)')
     if not mode then return nil end
     local queue = string.find(text, '\nW ', header_end, true) or #text + 1
     lock.mode, lock.count, lock.earliest, lock.latest = mode, tonumber(count), tonumber(earliest), tonumber(latest)
     lock.holders, lock.waiters = string.sub(text, header_end + 1, queue - 1), string.sub(text, queue)
-    if lock.earliest < lock.now then recount_holders(lock) end
+    if lock.earliest < lock.now then edit_holders(lock, {}) end
   end
   lock.stored_latest = lock.latest
   return lock
@@ -87,30 +83,44 @@ end
 
 -- The key expires with its last holder, and its queue with it.
 local function save(lock)
-  if lock.count > 1 and lock.removed_latest == lock.latest then recount_holders(lock) end
   if lock.count == 0 then
     if lock.stored then redis.call('DEL', lock.key) end
     return
   end
-  local text
-  if lock.count == 1 then
-    local owner, expires, state, token, floor = string.match(lock.holders, '\nH ([^ ]+) (%d+) (%a) (%d+) (%d+)')
-    lock.earliest, lock.latest = expires, expires
-    if lock.mode == 'x' and lock.waiters == '' and state == 'h' and floor == '0' then
-      text = 'lock1=' .. owner .. ' ' .. token
+  local owner, token
+  if lock.mode == 'x' and lock.waiters == '' then
+    owner, token = string.match(lock.holders, '^\nH ([^ ]+) %d+ h (%d+) 0$')
+  end
+  local latest = tostring(lock.latest)
+  local text = owner and 'lock1=' .. owner .. ' ' .. token
+    or 'lock1 ' .. lock.mode .. ' ' .. lock.count .. ' ' .. (lock.earliest == lock.latest and latest or lock.earliest)
+      .. ' ' .. latest .. lock.holders .. lock.waiters
+  if text ~= lock.stored or lock.latest ~= lock.stored_latest then
+    redis.call('SET', lock.key, text, 'PXAT', latest)
+  end
+end
+
+-- Reads a batch of keys in which those that are equal are adjacent. Calls `visit(key, value,
+-- first, last)` once for each run of them.
+local function for_each_key(count, visit)
+  local distinct, starts, runs = {}, {}, 0
+  for index = 1, count do
+    if KEYS[index] ~= distinct[runs] then
+      runs = runs + 1
+      distinct[runs], starts[runs] = KEYS[index], index
     end
   end
-  text = text or 'lock1 ' .. lock.mode .. ' ' .. lock.count .. ' ' .. lock.earliest .. ' ' .. lock.latest
-    .. lock.holders .. lock.waiters
-  if text ~= lock.stored or tonumber(lock.latest) ~= lock.stored_latest then
-    redis.call('SET', lock.key, text, 'PXAT', tostring(lock.latest))
+  starts[runs + 1] = count + 1
+  local values = redis.call('MGET', unpack(distinct))
+  for run = 1, runs do
+    visit(distinct[run], values[run], starts[run], starts[run + 1] - 1)
   end
 end
 
 -- Out of memory, a server refuses SET only from a script that has not written yet.
 -- Holders must still be able to renew and to leave.
-local function allow_writes(key, lock)
-  redis.call('PEXPIREAT', key, tostring(lock.stored_latest))
+local function allow_writes(lock)
+  redis.call('PEXPIREAT', lock.key, tostring(lock.stored_latest))
 end
 
 -- Publishing may be forbidden. Its count is not used: clusters and proxies report 0 for

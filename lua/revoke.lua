@@ -11,14 +11,10 @@ local lock = load(key)
 local owner = lock and string.match(lock.holders, '\nH ([^ ]+) %d+ %a ' .. token .. ' ')
 if not owner then return 0 end
 
-allow_writes(key, lock)
-local expires, state = take_holder(lock, owner)
-if state == 'm' then
-  -- Only a `min_hold` is left: no body is running.
-  admit_waiters(lock, nil, channels)
-else
-  add_holder(lock, owner, expires, 'v', token, 0)
-  wake(channels, owner, '', '0 0 0 ' .. key)
-end
+allow_writes(lock)
+-- Its `min_hold` goes, so a holder whose lease is over goes altogether.
+edit_holders(lock, { [owner] = true }, function(_, expires) return expires, 'v', token, 0 end)
+wake(channels, owner, '', '0 0 0 ' .. key)
+admit_waiters(lock, nil, channels)
 save(lock)
 return 1

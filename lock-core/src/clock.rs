@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use tokio::runtime::Handle;
 use tokio::time::Sleep;
 
 use crate::home;
@@ -38,7 +37,7 @@ impl Clock {
         let left = (until - self.now()).min(LONGEST_SLEEP);
         // tokio tells that a runtime has no timers only by panicking.
         if matches!(self, Self::Tokio(_))
-            && Handle::try_current().is_ok()
+            && home::callers_runtime().is_some()
             && let Ok(sleep) = catch_unwind(|| tokio::time::sleep(left))
         {
             return Some(sleep);

@@ -2,7 +2,7 @@
 //! out go to the store.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use crate::clock::Clock;
 use crate::net::RedisStore;
 use crate::store::memory::MemoryStore;
-use crate::store::{Answer, Epoch, Lane, Request, Stamp};
+use crate::store::{Answer, Lane, Request, Stamp};
 use crate::table::{Effects, Entry, Leases, Step, Table, TableKey};
 use crate::watchdog::Alarm;
 
@@ -27,7 +27,6 @@ pub(crate) struct Engine {
     pub alarm: Alarm,
     /// Notified when a shutdown begins.
     pub stopping: Notify,
-    epoch: AtomicU64,
 }
 
 impl Engine {
@@ -36,27 +35,16 @@ impl Engine {
             Store::Memory(_) => (Leases::Endless, Clock::Tokio(origin)),
             Store::Redis(_) => (Leases::Expiring, Clock::Real(origin)),
         };
-        Self {
-            table: Table::new(leases, max_waiters),
-            store,
-            clock,
-            alarm: Alarm::default(),
-            stopping: Notify::new(),
-            epoch: AtomicU64::new(0),
-        }
-    }
-
-    pub fn epoch(&self) -> Epoch {
-        Epoch(self.epoch.load(Ordering::SeqCst))
+        Self { table: Table::new(leases, max_waiters), store, clock, alarm: Alarm::default(), stopping: Notify::new() }
     }
 
     pub fn stamp(&self) -> Stamp {
-        Stamp { epoch: self.epoch(), at: self.clock.now() }
+        Stamp { epoch: self.table.epoch(), at: self.clock.now() }
     }
 
     /// A connection broke or a primary changed: no body is polled until its lease is confirmed.
     pub fn doubt_all_leases(&self) {
-        self.epoch.fetch_add(1, Ordering::SeqCst);
+        self.table.start_epoch();
         self.alarm.ring_by(self.clock.now());
     }
 
@@ -69,7 +57,7 @@ impl Engine {
         event: impl FnOnce(&mut Entry, &mut Step<'_>) -> R,
     ) -> R {
         let mut effects = Effects::default();
-        let result = self.table.apply(key, time, &mut effects, event);
+        let result = self.table.apply(key, time.at, &mut effects, event);
         self.act(&mut effects, lane, time);
         result
     }
@@ -98,7 +86,7 @@ impl Engine {
                     None => continue,
                 },
             };
-            self.table.apply(&request.key, time, effects, |entry, step| entry.on_answer(&request, answer, step));
+            self.table.apply(&request.key, time.at, effects, |entry, step| entry.on_answer(&request, answer, step));
         }
         if let Some(timer) = effects.timer {
             self.alarm.ring_by(timer);

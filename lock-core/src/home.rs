@@ -1,6 +1,7 @@
 //! The library's own thread. It renews leases whatever the caller's runtime is doing, and
 //! does the I/O of dropped calls and of blocking callers.
 
+use std::cell::Cell;
 use std::io;
 use std::pin::pin;
 use std::sync::{Arc, LazyLock};
@@ -27,6 +28,22 @@ pub(crate) fn runtime() -> Result<&'static Handle, LockError> {
     })
 }
 
+thread_local! { static BLOCKING: Cell<bool> = const { Cell::new(false) }; }
+
+/// Restores the flag, after a panic in a user's subscriber too.
+struct Blocking(bool);
+
+impl Drop for Blocking {
+    fn drop(&mut self) {
+        BLOCKING.set(self.0);
+    }
+}
+
+/// The current runtime, unless this thread is blocked and so may be keeping it from running.
+pub(crate) fn callers_runtime() -> Option<Handle> {
+    if BLOCKING.get() { None } else { Handle::try_current().ok() }
+}
+
 struct Unpark(Thread);
 
 impl Wake for Unpark {
@@ -38,11 +55,12 @@ impl Wake for Unpark {
 /// Blocks this thread on one of the library's futures. Unlike tokio's `block_on` it may be
 /// called on a runtime's thread, because nothing that it waits for runs there.
 pub(crate) fn block_on<F: Future>(future: F) -> Result<F::Output, LockError> {
-    let _home = runtime()?.enter();
+    runtime()?;
     // A task that has used up its budget would be woken only after it yields.
     let mut future = pin!(tokio::task::coop::unconstrained(future));
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     loop {
+        let _blocking = Blocking(BLOCKING.replace(true));
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return Ok(output),
             Poll::Pending => thread::park(),

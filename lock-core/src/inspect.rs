@@ -56,7 +56,7 @@ pub enum HolderState {
     Held,
     /// Revoked, and not yet released.
     Revoked,
-    /// Its call has returned, and its `min_hold` is running out.
+    /// Its call has returned or its lease has ended, and its `min_hold` is running out.
     MinHold,
 }
 

@@ -79,7 +79,9 @@ impl Lease {
     pub fn remaining(&self) -> Duration {
         let time = self.0.engine.stamp();
         match self.standing(time).0 {
-            Standing::Held { until } | Standing::InDoubt { until } => until - time.at,
+            Standing::Held { until } | Standing::InDoubt { until } => {
+                (until - time.at).min(self.0.parts[self.0.first].seat.terms.ttl)
+            }
             Standing::Lost(_) => Duration::ZERO,
         }
     }
@@ -123,7 +125,7 @@ impl Lease {
         self.0.ends_at.store(time.0, Ordering::Relaxed);
     }
 
-    pub(crate) fn end(&self) {
+    fn end(&self) {
         self.0.ended.store(true, Ordering::SeqCst);
         // A nested call leaves no seat, so nothing else would wake those who watch it.
         if self.0.enclosing.is_some() && self.0.watchers.load(Ordering::SeqCst) > 0 {
@@ -179,6 +181,19 @@ impl Watcher {
         Self { lease, id: None, max_hold: Timer::default() }
     }
 
+    /// For the call's own watcher: the lease is over for whoever else has it.
+    pub fn end_lease(&mut self) {
+        self.stop();
+        self.lease.end();
+    }
+
+    fn stop(&mut self) {
+        if let Some(id) = self.id.take() {
+            self.lease.0.watchers.fetch_sub(1, Ordering::SeqCst);
+            self.lease.0.parts.iter().for_each(|part| part.seat.unwatch(id));
+        }
+    }
+
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Standing {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let frame = &self.lease.0;
@@ -195,8 +210,6 @@ impl Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        if let Some(id) = self.id {
-            self.lease.0.parts.iter().for_each(|part| part.seat.unwatch(id));
-        }
+        self.stop();
     }
 }

@@ -47,7 +47,7 @@ impl Alarm {
 
 /// Runs until the locker has been dropped and its last release is done.
 pub(crate) async fn run(engine: Arc<Engine>, store: Arc<RedisStore>) {
-    let (mut epoch, mut next_beat) = (engine.epoch(), engine.clock.now());
+    let (mut epoch, mut next_beat) = (engine.table.epoch(), engine.clock.now());
     loop {
         let now = engine.clock.now();
         if next_beat <= now {
@@ -59,7 +59,7 @@ pub(crate) async fn run(engine: Arc<Engine>, store: Arc<RedisStore>) {
         }
         engine.alarm.at.store(next_beat.0, Ordering::SeqCst);
 
-        let broken = std::mem::replace(&mut epoch, engine.epoch()) != epoch;
+        let broken = std::mem::replace(&mut epoch, engine.table.epoch()) != epoch;
         let (due, next) = engine.table.due(now);
         engine.alarm.ring_by(next);
         let keys = if broken { engine.table.keys() } else { due };

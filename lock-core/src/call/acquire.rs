@@ -2,8 +2,8 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Poll, ready};
+
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
@@ -11,13 +11,14 @@ use smallvec::SmallVec;
 use tracing::Instrument;
 
 use super::holding::{Holding, Seats};
+use super::turn::turn;
 use super::{Plan, reentry};
 use crate::clock::Timer;
-use crate::engine::{Engine, Store};
+use crate::engine::Store;
 use crate::lease::{Lease, Part, Watcher};
 use crate::observe::Site;
 use crate::store::{Fault, IfBusy, Lane, Stamp, Stored};
-use crate::table::{Ending, Leases, Refusal, Seat, Standing, Turn};
+use crate::table::{Ending, Refusal, Standing};
 use crate::terms::Terms;
 use crate::timing::{self, Moment};
 use crate::{Key, LockError, Locker, context};
@@ -257,40 +258,4 @@ impl Attempt<'_> {
         self.seats.passes.push(pass.ok_or_else(busy)?);
         Ok(part)
     }
-}
-
-/// Waits in a key's queue for a token.
-fn turn<'a>(
-    engine: &'a Engine,
-    seat: &'a Arc<Seat>,
-    mut give_up_at: Moment,
-) -> impl Future<Output = Result<i64, Refusal>> {
-    let mut timer = Timer::default();
-    poll_fn(move |cx| {
-        loop {
-            match seat.poll_turn(cx.waker()) {
-                Turn::Granted(token) => return Poll::Ready(Ok(token)),
-                Turn::Refused(refusal) => return Poll::Ready(Err(refusal)),
-                Turn::Lapsed => {
-                    engine.apply(&seat.key, Lane::Caller, engine.stamp(), |entry, step| entry.join(seat, step))
-                }
-                Turn::Waiting => {
-                    let alarm = match engine.table.leases {
-                        Leases::Expiring => give_up_at,
-                        Leases::Endless => give_up_at.min(engine.table.timer(&seat.key)),
-                    };
-                    ready!(timer.poll(engine.clock, alarm, cx));
-                    let overdue = alarm == give_up_at;
-                    if overdue {
-                        give_up_at = Moment::NEVER;
-                    }
-                    engine.apply(&seat.key, Lane::Caller, engine.stamp(), |entry, _| {
-                        if overdue {
-                            entry.stop_waiting(seat);
-                        }
-                    });
-                }
-            }
-        }
-    })
 }

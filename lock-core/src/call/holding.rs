@@ -148,7 +148,7 @@ impl Holding {
             self.on_lost = OnLost::Finish;
         }
         self.ended_at = Some(time.at);
-        self.lease().end();
+        self.watcher.end_lease();
         self.seats.leave(&ending.unwrap_or(Ending::Unfinished), Lane::Caller, time);
     }
 
@@ -191,7 +191,7 @@ impl Holding {
 impl Drop for Holding {
     fn drop(&mut self) {
         let ended_at = self.ended_at.unwrap_or_else(|| {
-            self.lease().end();
+            self.watcher.end_lease();
             self.seats.engine.clock.now()
         });
         self.site.ended(self.subject(), self.outcome, ended_at - self.started_at);

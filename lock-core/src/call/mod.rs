@@ -3,6 +3,7 @@
 mod acquire;
 mod holding;
 mod reentry;
+mod turn;
 
 use std::marker::PhantomData;
 use std::pin::Pin;

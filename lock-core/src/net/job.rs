@@ -3,7 +3,7 @@
 use redis::{Cmd, Value};
 use tokio::sync::oneshot;
 
-use crate::store::{Action, Answer, Fault, Reach, Request};
+use crate::store::{Action, Fault, Reach, Request};
 
 /// A request on its way, with what earlier tries at sending it have shown.
 #[derive(Debug)]
@@ -27,24 +27,12 @@ pub(super) enum Form {
 }
 
 impl Job {
-    /// Whether success counts only once a replica has it.
-    pub fn needs_ack(&self) -> bool {
-        !matches!(self.request.action, Action::Release { .. } | Action::Finish { marker: None })
-    }
-
-    /// Whether this answer reports such a success. A marker is written even if the lock is gone.
-    pub fn wrote_what_must_last(&self, answer: &Answer) -> bool {
-        match answer {
-            Answer::Granted(_) | Answer::Renewed(_) => true,
-            Answer::Released | Answer::Gone => matches!(self.request.action, Action::Finish { marker: Some(_) }),
-            _ => false,
-        }
-    }
-
-    /// Roughly how many bytes it adds to a write.
+    /// Roughly how many bytes it adds to a round trip.
     pub fn weight(&self) -> usize {
         let stored = match &self.request.action {
             Action::Finish { marker: Some(marker) } => marker.value.as_ref().map_or(0, |value| value.len()),
+            // The reply may be a large stored result. Too many of those at once break the connection.
+            Action::Acquire(acquire) if acquire.once && acquire.round > 0 => 32 << 10,
             _ => 0,
         };
         self.request.key.text.len() + stored

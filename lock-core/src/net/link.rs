@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::mem::take;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
@@ -22,16 +23,21 @@ use super::job::{Job, Query};
 use super::node::Node;
 use super::session::Session;
 use crate::observe;
-use crate::store::{Fault, Lane, Reach};
+use crate::store::{Action, Fault, Lane, Reach};
 
 /// A task that has work, but is not polled for this many beats, is given up.
 const STALLED_BEATS: u32 = 4;
 /// How often the task is polled again in a row before other tasks get a turn.
 const REPOLLS: usize = 8;
+/// Keeps a script within the argument limits of Lua and of hosted servers.
+const MAX_BATCH_JOBS: usize = 512;
+const MAX_BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Inbox {
-    pub jobs: VecDeque<Job>,
+    /// These go first: a backlog of other work must not cost a lease.
+    renewals: VecDeque<Job>,
+    jobs: VecDeque<Job>,
     pub queries: VecDeque<Query>,
     /// The task could take more work now, and wants waking for it.
     pub listening: bool,
@@ -42,7 +48,23 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.queries.is_empty()
+        self.renewals.is_empty() && self.jobs.is_empty() && self.queries.is_empty()
+    }
+
+    pub fn take_batch(&mut self) -> Vec<Job> {
+        let mut batch = Vec::with_capacity(MAX_BATCH_JOBS.min(self.renewals.len() + self.jobs.len()));
+        let mut bytes = 0;
+        while batch.len() < MAX_BATCH_JOBS
+            && bytes < MAX_BATCH_BYTES
+            && let Some(job) = self.renewals.pop_front().or_else(|| self.jobs.pop_front())
+        {
+            bytes += job.weight();
+            batch.push(job);
+        }
+        for queue in [&mut self.renewals, &mut self.jobs].into_iter().filter(|queue| queue.is_empty()) {
+            queue.shrink_to(MAX_BATCH_JOBS * 8);
+        }
+        batch
     }
 }
 
@@ -62,7 +84,8 @@ impl Mailbox {
 
     fn fail_all(&self, fault: &Fault, store: &RedisStore, lane: Lane) {
         let mut inbox = self.inbox();
-        let (jobs, queries) = (std::mem::take(&mut inbox.jobs), std::mem::take(&mut inbox.queries));
+        let jobs = take(&mut inbox.renewals).into_iter().chain(take(&mut inbox.jobs));
+        let queries = take(&mut inbox.queries);
         drop(inbox);
         store.fail(jobs, fault, Reach::Unsent, lane);
         queries.into_iter().for_each(|query| drop(query.reply.send(Err(fault.clone()))));
@@ -119,7 +142,8 @@ impl Link {
 
     /// Hands the job back if the link is closed.
     pub fn send(&self, job: Job) -> Option<Job> {
-        self.post(job, |inbox| &mut inbox.jobs)
+        let renews = matches!(job.request.action, Action::Renew { .. });
+        self.post(job, |inbox| if renews { &mut inbox.renewals } else { &mut inbox.jobs })
     }
 
     pub fn ask(&self, query: Query) -> Option<Query> {
@@ -132,7 +156,7 @@ impl Link {
             return Some(work);
         }
         queue(&mut inbox).push_back(work);
-        if std::mem::take(&mut inbox.listening) {
+        if take(&mut inbox.listening) {
             drop(inbox);
             self.signal.wake_by_ref();
         }

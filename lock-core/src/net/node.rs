@@ -13,9 +13,9 @@ use super::RedisStore;
 use super::health::Health;
 use super::job::{Job, Query};
 use super::link::Link;
-use crate::observe;
 use crate::settings::Address;
 use crate::store::{Fault, Lane};
+use crate::{home, observe};
 
 const MONITOR_PERIOD: Duration = Duration::from_secs(1);
 const MONITOR_PERIOD_IN_TROUBLE: Duration = Duration::from_millis(200);
@@ -98,7 +98,7 @@ impl Node {
 
     /// Hands the job back if the node is retired.
     pub fn send(self: &Arc<Self>, job: Job, lane: Lane, store: &Arc<RedisStore>) -> Option<Job> {
-        let caller = if lane == Lane::Caller { Handle::try_current().ok() } else { None };
+        let caller = if lane == Lane::Caller { home::callers_runtime() } else { None };
         let job = match caller {
             Some(runtime) => self.with_link(&runtime, store, job, Link::send)?,
             None => job,

@@ -19,13 +19,8 @@ fn process(owner: &str) -> Option<(String, u32)> {
     Some((host.to_owned(), id.rsplit('.').next()?.parse().ok()?))
 }
 
-fn holder(owner: &str, mode: Mode, state: &str, token: &str, lease_left: Duration) -> Option<Holder> {
+fn holder(owner: &str, mode: Mode, state: HolderState, token: &str, lease_left: Duration) -> Option<Holder> {
     let (host, pid) = process(owner)?;
-    let state = match state {
-        "v" => HolderState::Revoked,
-        "m" => HolderState::MinHold,
-        _ => HolderState::Held,
-    };
     let token = Some(token.parse::<i64>().ok()?).filter(|token| *token > 0);
     // A token is the server's time in microseconds at the grant.
     let since = token.and_then(|token| SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(token.unsigned_abs())));
@@ -36,19 +31,28 @@ fn holder(owner: &str, mode: Mode, state: &str, token: &str, lease_left: Duratio
 pub(super) fn parse(text: &str, left: Duration, now: Duration) -> Option<(Vec<Holder>, Vec<Waiter>)> {
     if let Some(short) = text.strip_prefix("lock1=") {
         let (owner, token) = short.split_once(' ')?;
-        return Some((vec![holder(owner, Mode::Exclusive, "h", token, left)?], Vec::new()));
+        return Some((vec![holder(owner, Mode::Exclusive, HolderState::Held, token, left)?], Vec::new()));
     }
     let mut lines = text.strip_prefix("lock1 ")?.split('\n');
     let held = mode(lines.next()?.split(' ').next()?)?;
     let (mut holders, mut waiters) = (Vec::new(), Vec::new());
+    let left_until = |millis: &str| Duration::from_millis(millis.parse().ok()?).checked_sub(now);
     for line in lines {
-        let [kind, owner, expires, third, fourth, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let Some(left) = Duration::from_millis(expires.parse().ok()?).checked_sub(now) else { continue };
-        if kind == "H" {
-            holders.push(holder(owner, held, third, fourth, left)?);
-        } else {
-            let (host, pid) = process(owner)?;
-            waiters.push(Waiter { host, pid, mode: mode(third)? });
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            ["H", owner, expires, state, token, floor] => {
+                let Some(left) = left_until(expires).max(left_until(floor)) else { continue };
+                let state = match (state, left_until(expires)) {
+                    ("v", _) => HolderState::Revoked,
+                    (_, None) => HolderState::MinHold,
+                    _ => HolderState::Held,
+                };
+                holders.push(holder(owner, held, state, token, left)?);
+            }
+            ["W", owner, expires, wanted, ..] => {
+                let ((host, pid), mode) = (process(owner)?, mode(wanted)?);
+                waiters.extend(left_until(expires).map(|_| Waiter { host, pid, mode }));
+            }
+            _ => return None,
         }
     }
     Some((holders, waiters))

@@ -2,6 +2,7 @@
 //! back, and holds back those that a replica has yet to acknowledge.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
@@ -28,13 +29,20 @@ use crate::{observe, watchdog};
 /// With two writes in flight the server has work while replies are handled, and all else
 /// gathers into the next batch.
 const DEPTH: usize = 2;
-/// Keeps a script within the argument limits of Lua and of hosted servers.
-const MAX_BATCH_JOBS: usize = 512;
-const MAX_BATCH_BYTES: usize = 256 << 10;
-/// WAIT blocks all that is behind it, so it is sent in short slices, each after a batch.
-const WAIT_SLICE_MS: u64 = 25;
+/// WAIT blocks all that is behind it, so it is sent in short slices, each after a batch. It
+/// asks for the newest write, so slices grow until they cover a distant replica's round trip.
+const WAIT_SLICE_MS: RangeInclusive<u64> = 25..=400;
 const ACK_TIMEOUT: Duration = Duration::from_secs(1);
 const SILENT_BEATS: u32 = (timing::SILENCE.as_millis() / watchdog::BEAT.as_millis()) as u32;
+
+/// Releases count too: one that only a replaced primary saw would leave the key taken for a ttl.
+fn reports_a_write(job: &Job, answer: &Answer) -> bool {
+    match answer {
+        Answer::Granted(_) | Answer::Renewed(_) | Answer::Released => true,
+        Answer::Gone => !matches!(job.request.action, Action::Renew { .. }),
+        _ => false,
+    }
+}
 
 enum Sent {
     /// `acks` is what the WAIT at its end asks for; 0 if there is none.
@@ -55,6 +63,7 @@ pub(super) struct Session<'a> {
     in_flight: VecDeque<(BoxFuture<'static, RedisResult<Vec<Value>>>, Sent)>,
     /// Oldest first, each with the time that it is given up at.
     unacknowledged: VecDeque<(Job, Answer, Moment)>,
+    wait_slice_ms: u64,
     /// The beat at which the server last answered, or was first owed to.
     heard_at: u32,
 }
@@ -92,7 +101,18 @@ impl<'a> Session<'a> {
         };
         let (connection, listener) = dial::in_time(store.clock, opening).await?;
         let (encoder, in_flight, unacknowledged) = (Encoder::new(layout, listener), VecDeque::new(), VecDeque::new());
-        Ok(Self { node, store, mailbox, lane, connection, encoder, in_flight, unacknowledged, heard_at: 0 })
+        Ok(Self {
+            node,
+            store,
+            mailbox,
+            lane,
+            connection,
+            encoder,
+            in_flight,
+            unacknowledged,
+            wait_slice_ms: *WAIT_SLICE_MS.start(),
+            heard_at: 0,
+        })
     }
 
     /// Ready when the connection is broken.
@@ -146,7 +166,7 @@ impl<'a> Session<'a> {
             _ => None,
         });
         replies::read(batch, replies, &mut self.encoder, &self.node.address, &mut |job, next| match next {
-            Next::Answer(answer) if acks > 0 && job.wrote_what_must_last(&answer) => {
+            Next::Answer(answer) if acks > 0 && reports_a_write(&job, &answer) => {
                 self.unacknowledged.push_back((job, answer, time.at + ACK_TIMEOUT));
             }
             Next::Answer(answer) => engine.answer(&job.request, answer, lane, time),
@@ -168,6 +188,7 @@ impl<'a> Session<'a> {
             }
             Ok(acks) => {
                 self.node.health.lock().missed_ack(time.at);
+                self.wait_slice_ms = (self.wait_slice_ms * 2).min(*WAIT_SLICE_MS.end());
                 let cause =
                     format!("{acks} of {wanted} replicas acknowledged the write; restore them, or lower replica_acks");
                 (Fault::passing(cause), time.at)
@@ -205,7 +226,8 @@ impl<'a> Session<'a> {
     fn send_next(&mut self, engine: &Engine, cx: &mut Context<'_>) -> bool {
         let mut inbox = self.mailbox.inbox();
         let waiting_for_acks = self.in_flight.is_empty() && !self.unacknowledged.is_empty();
-        let has_room = self.in_flight.len() < DEPTH;
+        // While a replica lags, a second WAIT would only double the stall.
+        let has_room = self.in_flight.len() < if self.unacknowledged.is_empty() { DEPTH } else { 1 };
         if !has_room || inbox.is_empty() && !waiting_for_acks {
             (inbox.listening, inbox.in_flight) = (has_room, !self.in_flight.is_empty());
             return false;
@@ -216,13 +238,7 @@ impl<'a> Session<'a> {
             drop(inbox);
             (dial::pipeline(query.commands), Sent::Query(query.reply))
         } else {
-            let mut bytes = 0;
-            let fits = |job: &&Job| {
-                bytes += job.weight();
-                bytes - job.weight() < MAX_BATCH_BYTES
-            };
-            let count = inbox.jobs.iter().take(MAX_BATCH_JOBS).take_while(fits).count();
-            let jobs = inbox.jobs.drain(..count).collect();
+            let jobs = inbox.take_batch();
             drop(inbox);
             let Some(sendable) = self.prepare(jobs, engine) else { return !self.node.is_retired() };
             sendable
@@ -252,14 +268,15 @@ impl<'a> Session<'a> {
             self.store.fail(acquires, &fault.at(&self.node.address), Reach::Unsent, self.lane);
         }
         if acks == 0 {
+            self.wait_slice_ms = *WAIT_SLICE_MS.start();
             self.accept_unacknowledged(engine);
         }
-        let acks = if self.unacknowledged.is_empty() && !jobs.iter().any(Job::needs_ack) { 0 } else { acks };
+        let acks = if self.unacknowledged.is_empty() && jobs.is_empty() { 0 } else { acks };
         // A grant that comes by push has no WAIT, and in a cluster its release has no counter.
         let grants_by_push = acks == 0 && settings.deployment != Deployment::Cluster;
         let (mut commands, batch) = self.encoder.encode(jobs, stamp, grants_by_push);
         if acks > 0 {
-            commands.cmd("WAIT").arg(acks).arg(WAIT_SLICE_MS);
+            commands.cmd("WAIT").arg(acks).arg(self.wait_slice_ms);
         }
         (!commands.is_empty()).then_some((commands, Sent::Batch { batch, acks }))
     }

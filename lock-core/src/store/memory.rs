@@ -20,6 +20,7 @@ struct Hold {
     token: i64,
     state: HolderState,
     since: Moment,
+    lease: Duration,
     /// The end of its `min_hold`.
     floor: Moment,
     /// Nothing crashes here, so only `min_hold` and `max_hold` end a hold by time.
@@ -109,6 +110,7 @@ impl MemoryStore {
                 token: tokens.start,
                 state: HolderState::Held,
                 since: now,
+                lease: acquire.lease,
                 floor: now + acquire.min_hold.unwrap_or_default(),
                 expires: Moment::NEVER,
             });
@@ -150,7 +152,7 @@ impl MemoryStore {
             let hold = record.holds.iter_mut().find(|hold| hold.token == token)?;
             match hold.state {
                 HolderState::MinHold => hold.expires = now,
-                _ => hold.state = HolderState::Revoked,
+                _ => (hold.state, hold.floor) = (HolderState::Revoked, now),
             }
             Some(hold.owner)
         })
@@ -173,7 +175,7 @@ impl MemoryStore {
                 state: hold.state,
                 token: Some(hold.token),
                 since: SystemTime::now().checked_sub(now - hold.since),
-                lease_left: hold.expires - now,
+                lease_left: (hold.expires - now).min(hold.lease).max(hold.floor - now),
             }));
         });
         info

@@ -1,4 +1,4 @@
-//! A process's one attempt at a key, made for whichever call is first in its queue.
+//! A process's attempt at a key, made for whichever call is first in its queue.
 
 use std::sync::Arc;
 
@@ -75,6 +75,18 @@ impl Bid {
         matches!(self.state, State::InFlight(_))
     }
 
+    /// Says whether it can serve `seat`. For other terms it keeps its place in the store's
+    /// queue and asks anew, unless a request on the old terms may yet land.
+    pub fn adapt_to(&mut self, seat: &Arc<Seat>) -> bool {
+        if self.sponsor.terms != seat.terms {
+            if self.stray || self.failures > 0 {
+                return false;
+            }
+            (self.sponsor, self.state) = (seat.clone(), State::Ready);
+        }
+        true
+    }
+
     pub fn is_due(&self, now: Moment) -> bool {
         matches!(self.state, State::Ready) || self.retry_at() <= now
     }
@@ -138,7 +150,12 @@ impl Bid {
                 if grant.is_sound(step) {
                     return Verdict::Won(grant);
                 }
-                self.fail(Fault::passing("the lock was granted too late to be trusted"), step);
+                if step.now < grant.deadline() {
+                    // Some connection broke meanwhile, perhaps to another server: confirm it.
+                    self.state = State::Ready;
+                } else {
+                    self.fail(Fault::passing("the lock was granted too late to be trusted"), step);
+                }
             }
             Answer::Busy { stamp, queued, retry_in } => {
                 (self.present, self.failures) = (queued, 0);

@@ -9,18 +9,23 @@ use super::bid::{Bid, Nudge, Verdict};
 use super::grant::Grant;
 use super::queue::Queue;
 use super::release::{Ending, Release};
-use super::seat::{Loss, Phase, Refusal, Seat};
-use super::{Step, TableKey};
+use super::seat::{Loss, Patience, Phase, Refusal, Seat};
+use super::{Leases, Step, TableKey};
 use crate::observe::Site;
 use crate::store::{Action, Answer, IfBusy, Owner, Push, Request};
 use crate::terms::{Mode, Terms};
 use crate::timing::Moment;
+
+/// The most requests for one key that are in flight at once.
+const MAX_BIDS: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub(super) key: TableKey,
     pub(super) queue: Queue,
     bid: Option<Box<Bid>>,
+    /// Single attempts at further permits, so that a semaphore fills in a few round trips.
+    spare_bids: Vec<Bid>,
     grants: Vec<Grant>,
     releases: Vec<Release>,
     /// The timer that is set for it, and who keeps that timer.
@@ -41,6 +46,7 @@ impl Entry {
             key,
             queue: Queue::default(),
             bid: None,
+            spare_bids: Vec::new(),
             grants: Vec::new(),
             releases: Vec::new(),
             timer: (Moment::NEVER, 0),
@@ -56,6 +62,7 @@ impl Entry {
         !self.is_held()
             && self.queue.len() == 0
             && self.bid.is_none()
+            && self.spare_bids.is_empty()
             && self.releases.iter().all(Release::is_confirmed)
     }
 
@@ -65,7 +72,7 @@ impl Entry {
 
     /// Makes a seat for a new call. It is not in the queue until it joins.
     pub fn seat(&self, terms: Terms, site: Site, if_busy: IfBusy, step: &mut Step<'_>) -> Arc<Seat> {
-        Arc::new(Seat::new(self.key.clone(), terms, site, step.ids.next(), if_busy == IfBusy::GiveUp))
+        Arc::new(Seat::new(self.key.clone(), terms, site, step.ids.next(), if_busy))
     }
 
     pub fn join(&mut self, seat: &Arc<Seat>, step: &mut Step<'_>) {
@@ -85,7 +92,7 @@ impl Entry {
 
     /// The seat's `wait` is over.
     pub fn stop_waiting(&mut self, seat: &Arc<Seat>) {
-        self.queue.mark_overdue(seat);
+        self.queue.time_out(seat);
     }
 
     /// The seat's body is starting, and may hold the key until `ends_at`.
@@ -114,26 +121,20 @@ impl Entry {
         self.admit(step);
         if self.grants[index].users.is_empty() {
             seat.state().phase = Phase::Releasing;
-            let release = self.grants.remove(index).retire(step.now).for_caller(seat, ending, step.now);
+            let deadline = self.grants[index].deadline();
+            let release = self.grants.remove(index).retire(step.now).for_caller(seat, ending, deadline, step.now);
             push_sparingly(&mut self.releases, release);
         }
     }
 
     pub fn on_answer(&mut self, request: &Request, answer: Answer, step: &mut Step<'_>) {
         match request.action {
-            Action::Acquire(_) => {
-                let Some(bid) = self.bid.as_mut().filter(|bid| bid.owner == request.owner) else { return };
-                match bid.on_answer(answer, &mut self.queue, step) {
-                    Verdict::Open => {}
-                    Verdict::Won(grant) => self.accept(grant, step),
-                    Verdict::Over => self.abandon_bid(step),
-                }
-            }
+            Action::Acquire(_) => self.on_bid_answer(request.owner, answer, step),
             Action::Renew { token, lease } => {
                 if let Some(grant) = self.grant(request.owner) {
                     grant.on_answer(token, lease, answer, step);
                 }
-                if step.leases == super::Leases::Endless {
+                if step.leases == Leases::Endless {
                     // Only this renewal tells a waiter when a `max_hold` ends.
                     self.nudge();
                 }
@@ -152,12 +153,42 @@ impl Entry {
         }
     }
 
+    fn on_bid_answer(&mut self, owner: Owner, answer: Answer, step: &mut Step<'_>) {
+        let spare =
+            self.spare_bids.iter().position(|bid| bid.owner == owner).map(|index| self.spare_bids.swap_remove(index));
+        let is_spare = spare.is_some();
+        let Some(mut bid) = spare.map(Box::new).or_else(|| self.bid.take_if(|bid| bid.owner == owner)) else { return };
+        match bid.on_answer(answer, &mut self.queue, step) {
+            Verdict::Open if !is_spare => self.bid = Some(bid),
+            Verdict::Won(grant) => {
+                self.accept(grant, step);
+                self.place_spare_bids(&bid.sponsor, step);
+            }
+            _ => self.abandon(Some(bid), step),
+        }
+    }
+
+    /// Each permit won leads to two more tries, until one is refused.
+    fn place_spare_bids(&mut self, sponsor: &Arc<Seat>, step: &mut Step<'_>) {
+        let (Mode::Permits(permits), Leases::Expiring) = (sponsor.terms.mode, step.leases) else { return };
+        if self.queue.front(step).is_none_or(|front| front.terms != sponsor.terms) {
+            return;
+        }
+        let room = (permits as usize).saturating_sub(self.grants.len()).min(self.queue.len()).min(MAX_BIDS);
+        for _ in 0..room.saturating_sub(1 + self.spare_bids.len()).min(2) {
+            let mut bid = Bid::new(Owner(step.ids.next()), sponsor.clone());
+            bid.send(IfBusy::GiveUp, &self.queue, self.grants.len(), step);
+            self.spare_bids.push(bid);
+        }
+    }
+
     pub fn on_push(&mut self, push: Push, step: &mut Step<'_>) {
         if let Some(grant) = self.grant(push.owner) {
             grant.recheck(step.now);
         } else if let Some(bid) = self.bid.as_mut().filter(|bid| bid.owner == push.owner)
             && let Some(grant) = bid.on_push(push, step)
         {
+            self.bid = None;
             self.accept(grant, step);
         }
     }
@@ -196,12 +227,14 @@ impl Entry {
         for other in self.grants.iter_mut().filter(|other| other.mode() != grant.mode()) {
             other.lose(Loss::Gone, step);
         }
-        self.bid = None;
         push_sparingly(&mut self.grants, grant);
+        // Grants may go on coming, but too slowly for those whose time is up.
+        self.admit(step);
+        self.queue.refuse_timed_out(step);
     }
 
-    fn abandon_bid(&mut self, step: &Step<'_>) {
-        if let Some(release) = self.bid.take().and_then(|bid| bid.abandon(step.now)) {
+    fn abandon(&mut self, bid: Option<Box<Bid>>, step: &Step<'_>) {
+        if let Some(release) = bid.and_then(|bid| bid.abandon(step.now)) {
             push_sparingly(&mut self.releases, release);
         }
     }
@@ -243,13 +276,13 @@ impl Entry {
     /// Answers the waiters that can be answered without the store. Returns whether to repeat.
     fn settle_front(&mut self, step: &mut Step<'_>) -> bool {
         self.admit(step);
-        let front = self.queue.front(step).map(|seat| seat.terms);
+        let front = self.queue.front(step).cloned();
         let waiting = self.queue.len();
-        let blocked = front.is_some_and(|terms| self.blocks_locally(terms.mode, step.now));
-        if self.bid.as_ref().is_some_and(|bid| !bid.is_in_flight() && (blocked || front != Some(bid.sponsor.terms))) {
-            self.abandon_bid(step);
-        }
-        if front.is_some_and(|terms| terms.once.is_some())
+        let blocked = front.as_ref().is_some_and(|seat| self.blocks_locally(seat.terms.mode, step.now));
+        let wanted_by = front.as_ref().filter(|_| !blocked);
+        let unwanted = self.bid.take_if(|bid| !bid.is_in_flight() && !wanted_by.is_some_and(|seat| bid.adapt_to(seat)));
+        self.abandon(unwanted, step);
+        if front.is_some_and(|seat| seat.terms.once.is_some())
             && let Some(value) = self.releases.iter().find_map(|release| release.pending_marker(step.now))
         {
             self.queue.refuse_leading(&Refusal::Done(value.clone()), step, |seat| seat.terms.once.is_some());
@@ -279,7 +312,7 @@ impl Entry {
         {
             return;
         }
-        let if_busy = if front.state().overdue { IfBusy::GiveUp } else { IfBusy::Queue };
+        let if_busy = if front.state().patience != Patience::Waiting { IfBusy::GiveUp } else { IfBusy::Queue };
         // A single attempt must not overtake this process's own release and find the key taken.
         if if_busy == IfBusy::GiveUp
             && self.releases.iter().any(|release| release.is_in_flight() && !release.is_confirmed())

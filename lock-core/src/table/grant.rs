@@ -93,6 +93,10 @@ impl Grant {
         self.sponsor.terms.mode
     }
 
+    pub fn deadline(&self) -> Moment {
+        self.tenure.deadline
+    }
+
     /// Whether a body may start on it.
     pub fn is_sound(&self, step: &Step<'_>) -> bool {
         self.loss.is_none() && step.now < self.tenure.deadline && self.tenure.epoch == step.epoch

@@ -15,7 +15,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Waker;
 
 use hashbrown::HashTable;
@@ -26,7 +26,7 @@ pub(crate) use self::entry::Entry;
 pub(crate) use self::release::Ending;
 pub(crate) use self::seat::{Loss, Refusal, Seat, Standing, Turn, WatcherId};
 use crate::observe::Notice;
-use crate::store::{Action, Epoch, Owner, Request, Stamp};
+use crate::store::{Action, Epoch, Owner, Request};
 use crate::timing::Moment;
 
 const SHARDS: u64 = 64;
@@ -103,6 +103,7 @@ pub(crate) struct Table {
     pub leases: Leases,
     max_waiters: usize,
     stopping: AtomicBool,
+    epoch: AtomicU64,
 }
 
 impl Table {
@@ -114,6 +115,7 @@ impl Table {
             leases,
             max_waiters,
             stopping: AtomicBool::new(false),
+            epoch: AtomicU64::new(0),
         }
     }
 
@@ -124,6 +126,15 @@ impl Table {
     fn shard(&self, key: &TableKey) -> &Mutex<Shard> {
         // The map inside uses the lowest and the highest bits.
         &self.shards[((key.hash >> 32) % SHARDS) as usize]
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        Epoch(self.epoch.load(Ordering::SeqCst))
+    }
+
+    /// Puts every lease in doubt. Each entry acts on it at its next event.
+    pub fn start_epoch(&self) {
+        self.epoch.fetch_add(1, Ordering::SeqCst);
     }
 
     /// Refuses every call that joins from now on.
@@ -139,7 +150,7 @@ impl Table {
     pub fn apply<R>(
         &self,
         key: &TableKey,
-        time: Stamp,
+        now: Moment,
         effects: &mut Effects,
         event: impl FnOnce(&mut Entry, &mut Step<'_>) -> R,
     ) -> R {
@@ -150,7 +161,7 @@ impl Table {
             .or_insert_with(|| Box::new(Entry::new(key.clone())));
         let entry = slot.get_mut();
         let (leases, max_waiters, stopping) = (self.leases, self.max_waiters, self.is_stopping());
-        let mut step = Step { now: time.at, epoch: time.epoch, leases, max_waiters, stopping, ids, effects };
+        let mut step = Step { now, epoch: self.epoch(), leases, max_waiters, stopping, ids, effects };
         let result = event(entry, &mut step);
         let due = entry.advance(&mut step);
         if entry.is_unused() {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Step;
-use super::seat::{Phase, Refusal, Seat};
+use super::seat::{Patience, Phase, Refusal, Seat};
 use crate::timing;
 
 #[derive(Debug, Default)]
@@ -32,7 +32,7 @@ impl Queue {
     pub fn push(&mut self, seat: &Arc<Seat>) {
         let mut state = seat.state();
         state.phase = Phase::Queued { called_at: None };
-        if state.overdue {
+        if state.patience != Patience::Waiting {
             self.overdue.push(seat.clone());
         }
         let place = if seat.ticket > self.last_ticket() {
@@ -44,9 +44,9 @@ impl Queue {
         self.waiting += 1;
     }
 
-    pub fn mark_overdue(&mut self, seat: &Arc<Seat>) {
+    pub fn time_out(&mut self, seat: &Arc<Seat>) {
         let mut state = seat.state();
-        state.overdue = true;
+        state.patience = Patience::TimedOut;
         if matches!(state.phase, Phase::Queued { .. }) {
             self.overdue.push(seat.clone());
         }
@@ -113,11 +113,19 @@ impl Queue {
 
     /// Turns away the overdue waiters that arrived no later than `last_ticket`.
     pub fn refuse_overdue(&mut self, refusal: &Refusal, last_ticket: u64, step: &mut Step<'_>) {
+        self.refuse_overdue_if(refusal, step, |seat| seat.ticket <= last_ticket);
+    }
+
+    pub fn refuse_timed_out(&mut self, step: &mut Step<'_>) {
+        self.refuse_overdue_if(&Refusal::Busy, step, |seat| seat.state().patience == Patience::TimedOut);
+    }
+
+    fn refuse_overdue_if(&mut self, refusal: &Refusal, step: &mut Step<'_>, applies: impl Fn(&Seat) -> bool) {
         for seat in std::mem::take(&mut self.overdue) {
             if !is_queued(&seat) {
                 continue;
             }
-            if seat.ticket > last_ticket {
+            if !applies(&seat) {
                 self.overdue.push(seat);
             } else {
                 seat.state().enter(Phase::Refused(refusal.clone()), step.effects);

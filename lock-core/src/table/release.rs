@@ -35,8 +35,9 @@ pub(super) struct Release {
     /// By now the store has dropped the hold by itself.
     pointless_at: Moment,
     sent: u32,
-    /// An earlier send may have been applied, so finding nothing proves no loss.
-    maybe_applied: bool,
+    /// Finding nothing is a loss only while the lease should last, and if no earlier send
+    /// may have been applied.
+    held_until: Option<Moment>,
     confirmed: bool,
     /// An acquire may yet land after it, so it is repeated even once confirmed.
     stray: bool,
@@ -55,14 +56,16 @@ impl Release {
             send_at: Some(now),
             pointless_at: now + lease.max(timing::QUEUE_LIFE).max(terms.min_hold.unwrap_or_default()),
             sent: 0,
-            maybe_applied: false,
+            held_until: None,
             confirmed: false,
             stray,
         }
     }
 
-    pub fn for_caller(mut self, seat: &Arc<Seat>, ending: &Ending, now: Moment) -> Self {
-        self.keep_min_hold = seat.terms.min_hold.is_some() && !matches!(ending, Ending::Unused);
+    pub fn for_caller(mut self, seat: &Arc<Seat>, ending: &Ending, deadline: Moment, now: Moment) -> Self {
+        if !matches!(ending, Ending::Unused) {
+            (self.keep_min_hold, self.held_until) = (seat.terms.min_hold.is_some(), Some(deadline));
+        }
         if let (Ending::Succeeded(value), Some(life)) = (ending, seat.terms.once) {
             self.marker = Some((value.clone(), now + life));
         }
@@ -111,10 +114,10 @@ impl Release {
 
     /// Returns whether it has to be sent again.
     pub fn on_answer(&mut self, answer: Answer, step: &mut Step<'_>) -> bool {
-        let gone = matches!(answer, Answer::Gone) && !self.maybe_applied;
+        let gone = matches!(answer, Answer::Gone) && self.held_until.is_some_and(|until| step.now < until);
         let pause = match answer {
             Answer::Failed(fault, reach) => {
-                self.maybe_applied |= reach != Reach::Unsent;
+                self.held_until.take_if(|_| reach != Reach::Unsent);
                 if matches!(fault, Fault::Rerouted) {
                     self.send_at = Some(step.now);
                     return true;

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::{Effects, TableKey};
 use crate::observe::Site;
-use crate::store::{Epoch, Fault, Owner, Stored};
+use crate::store::{Epoch, Fault, IfBusy, Owner, Stored};
 use crate::terms::Terms;
 use crate::timing::Moment;
 
@@ -105,14 +105,22 @@ impl WatcherId {
     const CALLER: Self = Self(0);
 }
 
+/// A seat that is not `Waiting` is overdue: it stays only for the answer to a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Patience {
+    Waiting,
+    /// It is owed one attempt of its own.
+    OneAttempt,
+    TimedOut,
+}
+
 #[derive(Debug)]
 pub(super) struct SeatState {
     pub phase: Phase,
     /// The grant that it is, or last was, part of.
     pub owner: Owner,
     pub lapses: u32,
-    /// Its `wait` is over: it stays only for the answer to a request under way.
-    pub overdue: bool,
+    pub patience: Patience,
     wakers: SmallVec<[(WatcherId, Waker); 1]>,
 }
 
@@ -145,8 +153,9 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
-    pub(super) fn new(key: TableKey, terms: Terms, site: Site, ticket: u64, overdue: bool) -> Self {
-        let state = SeatState { phase: Phase::Lapsed, owner: Owner(0), lapses: 0, overdue, wakers: SmallVec::new() };
+    pub(super) fn new(key: TableKey, terms: Terms, site: Site, ticket: u64, if_busy: IfBusy) -> Self {
+        let patience = if if_busy == IfBusy::GiveUp { Patience::OneAttempt } else { Patience::Waiting };
+        let state = SeatState { phase: Phase::Lapsed, owner: Owner(0), lapses: 0, patience, wakers: SmallVec::new() };
         Self { key, terms, site, ticket, state: Mutex::new(state) }
     }
 
