@@ -23,8 +23,17 @@ pub(super) fn questions(master: &str) -> [Cmd; 5] {
         redis::cmd("SENTINEL").arg("MYID").take(),
         about_master("SENTINELS"),
         about_master("REPLICAS"),
-        about_master("GET-MASTER-ADDR-BY-NAME"),
+        address_question(master),
     ]
+}
+
+pub(super) fn address_question(master: &str) -> Cmd {
+    redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(master).take()
+}
+
+pub(super) fn read_address(answer: Option<Value>, sentinel: &Address) -> Result<Address, Fault> {
+    let (host, port): (String, String) = reply(answer)?;
+    Address::announced(&host, &port, sentinel).ok_or_else(faults::unexpected_reply)
 }
 
 pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Fault> {
@@ -33,7 +42,7 @@ pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Faul
     // Without these it still leads to the primary, but cannot vouch for it.
     let (voter, others) = (reply(replies.next()).ok(), reply::<Vec<Fields>>(replies.next()).unwrap_or_default());
     let listed = reply::<Vec<Fields>>(replies.next());
-    let (host, port): (String, String) = reply(replies.next())?;
+    let address = read_address(replies.next(), sentinel)?;
 
     let number =
         |name: &str| master.get(name).and_then(|value| value.parse::<u64>().ok()).ok_or_else(faults::unexpected_reply);
@@ -48,7 +57,6 @@ pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Faul
         _ if listed.is_ok_and(|listed| listed.iter().all(is_down)) => Replicas::Down,
         _ => Replicas::Up,
     };
-    let address = Address::announced(&host, &port, sentinel).ok_or_else(faults::unexpected_reply)?;
     Ok(View {
         voter,
         voters: usize::try_from(number("num-other-sentinels")?).unwrap_or(usize::MAX).saturating_add(1),

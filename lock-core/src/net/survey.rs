@@ -21,10 +21,10 @@ use crate::settings::{Address, Deployment};
 use crate::store::Fault;
 use crate::timing::Moment;
 
-/// A demoted primary may go on taking writes, so Sentinels are asked often.
-const SENTINEL_PERIOD: Duration = Duration::from_millis(250);
-/// A cluster redirects by itself.
-const CLUSTER_PERIOD: Duration = Duration::from_secs(5);
+/// How often each is asked while all is well.
+const PERIOD: Duration = Duration::from_secs(5);
+/// A cluster redirects by itself, but a Sentinel's former primary may go on taking writes.
+const SENTINEL_GLANCE_PERIOD: Duration = Duration::from_millis(250);
 /// An answer counts for this long.
 const VIEW_LIFE: Duration = Duration::from_secs(1);
 
@@ -204,15 +204,30 @@ fn keep_peers(peers: &mut Peers, store: &Arc<RedisStore>) {
 
 async fn keep_asking(address: Address, store: Arc<RedisStore>) {
     let (clock, mut connection) = (store.clock, None);
-    let period = if store.layout.clustered { CLUSTER_PERIOD } else { SENTINEL_PERIOD };
     loop {
         let asked_at = clock.now();
         let answer = dial::in_time(clock, ask(&address, &mut connection, &store)).await;
         let hurried = store.survey.hurry.notified();
         store.survey.record(&address, asked_at, answer.map_err(|fault| fault.at(&address)), &store);
-        select(pin!(hurried), pin!(clock.sleep_until(asked_at + period))).await;
+        let (due, news) = (clock.sleep_until(asked_at + PERIOD), news(&address, &mut connection, &store));
+        select(pin!(hurried), select(pin!(due), pin!(news))).await;
         let peers = store.survey.peers.lock().len();
         clock.sleep_until(asked_at + hurried_period(peers)).await;
+    }
+}
+
+/// Ends when a Sentinel fails, or names another primary than the one in use.
+async fn news(address: &Address, kept: &mut Option<Connection>, store: &RedisStore) {
+    let Deployment::Sentinel { master } = &store.settings.deployment else { return std::future::pending().await };
+    loop {
+        store.clock.sleep_until(store.clock.now() + SENTINEL_GLANCE_PERIOD).await;
+        let Some(connection) = kept else { return };
+        let replies = dial::in_time(store.clock, connection.query([sentinel::address_question(master)])).await;
+        match replies.and_then(|mut replies| sentinel::read_address(replies.pop(), address)) {
+            Ok(named) if store.primary(0).is_ok_and(|primary| primary.address == named) => {}
+            Ok(_) => return,
+            Err(_) => return *kept = None,
+        }
     }
 }
 
