@@ -37,6 +37,11 @@ impl Worker {
         Self::run_command(self.command(argument).env("LOCK_REDIS_URL", url));
     }
 
+    /// Like `run`, with another environment variable set.
+    pub fn run_with_variable(&self, name: &str, value: &str, argument: &str) {
+        Self::run_command(self.command(argument).env(name, value));
+    }
+
     fn run_command(command: &mut Command) {
         Child::spawn(command).expect("worker done");
     }

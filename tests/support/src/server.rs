@@ -60,6 +60,12 @@ impl ServerConfig {
         self.start_as(Role::Data, Port::reserve(), &[])
     }
 
+    /// Starts a lone Sentinel, which watches what its `sentinel monitor` line names.
+    #[track_caller]
+    pub fn start_sentinel(&self) -> Server {
+        self.start_as(Role::Sentinel, Port::reserve(), &[])
+    }
+
     /// Like [`start`](Self::start). The error is `NotFound` if no server is installed.
     pub fn try_start(&self) -> io::Result<Server> {
         self.try_start_as(Role::Data, Port::reserve(), &[])

@@ -1,0 +1,137 @@
+//! Holders and waiters ride through a change of primary.
+
+use lock_test_support::{Cluster, Sentinel};
+
+use super::*;
+
+fn is_primary(server: &Server) -> bool {
+    server.info::<String>("role").is_some_and(|role| role == "master")
+}
+
+/// Runs `fault`, which must lead to `is_promoted`, under a crowd.
+async fn ride_through(url: &str, heir: &Server, fault: impl FnOnce(), is_promoted: impl Fn() -> bool) {
+    let crowd = Crowd::gather(url, PATIENCE).await;
+    let (here, there) = (crowd.here.clone(), crowd.there.clone());
+    let ttl_left = crowd.holders[0].lease().remaining();
+    let failed_at = Instant::now();
+    fault();
+    let during = Call::start(there.lock(tagged("during")).wait_forever()).await;
+    wait_until("the promotion", is_promoted);
+
+    let promoted_at = Instant::now();
+    let after = here.lock(tagged("after")).wait(PATIENCE).run(async {
+        let key = format!("lock:{}", tagged("after"));
+        Outcome::Ok(heir.query::<bool>(&["EXISTS", &key]))
+    });
+    let (during, after) = tokio::join!(during.finish(), after);
+    let delay = promoted_at.elapsed();
+    assert_eq!((during, after), (Ok(()), Ok(true)));
+    assert!(delay < secs(1), "calls succeeded {delay:?} after the promotion");
+
+    let lease = crowd.holders[0].lease();
+    eventually("the new primary to renew", async || failed_at.elapsed() + lease.remaining() > ttl_left + ms(5)).await;
+    crowd.disperse().await;
+    assert_woken_by_push(&here, &there, &tagged("pushed"), heir).await;
+}
+
+async fn under_sentinel(start: fn(usize) -> Sentinel, fault: impl FnOnce(&Sentinel, &Server)) {
+    let set = start(1);
+    let (old, heir) = (set.primary(), set.replicas()[0]);
+    let names_the_heir = |sentinel: &Server| {
+        let (_, port): (String, u16) = sentinel.query(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Sentinel::NAME]);
+        port == heir.port()
+    };
+    ride_through(&set.url(), heir, || fault(&set, old), || set.sentinels().iter().any(names_the_heir)).await;
+}
+
+async fn in_a_cluster(start: fn(usize) -> Cluster, fault: impl FnOnce(&Cluster, &Server)) {
+    let cluster = start(1);
+    let old = cluster.owner(TAG);
+    let heir = cluster.replicas_of(old)[0];
+    ride_through(&cluster.url(), heir, || fault(&cluster, old), || is_primary(heir)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sentinels_replace_a_killed_primary() {
+    alone(under_sentinel(Sentinel::start, |_, primary| primary.kill())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sentinels_replace_a_frozen_primary() {
+    alone(under_sentinel(Sentinel::start, |_, primary| primary.freeze())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sentinels_replace_a_primary_that_goes_on_taking_writes() {
+    let start = |replicas| patient_sentinels(replicas, &Server::config(), Server::config());
+    alone(under_sentinel(start, |set, _| set.sentinels()[0].run(&["SENTINEL", "FAILOVER", Sentinel::NAME]))).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_replaces_a_killed_primary() {
+    alone(in_a_cluster(Cluster::start, |_, primary| primary.kill())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_replaces_a_frozen_primary() {
+    alone(in_a_cluster(Cluster::start, |_, primary| primary.freeze())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_replaces_a_primary_on_command() {
+    let force = |cluster: &Cluster, primary: &Server| _ = cluster.failover(primary);
+    alone(in_a_cluster(|replicas| patient_cluster(replicas, Server::config()), force)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_that_only_the_old_primary_saw_is_sent_again() {
+    let set = patient_sentinels(1, &Server::config(), Server::config().set("user app on >pw +@all"));
+    let allow = |rule| set.sentinels().iter().for_each(|sentinel| sentinel.run(&["ACL", "SETUSER", "app", rule]));
+    let locker = connect(set.url() + "?sentinel_username=app&sentinel_password=pw").await;
+    let heir = set.replicas()[0];
+    let holder = Call::holding(locker.lock("k").ttl(HOUR).wait(PATIENCE)).await;
+    first_renewal(&locker, "k").await;
+
+    // Keeps the news from the locker until it has released.
+    allow("-@all");
+    set.sentinels()[0].run(&["SENTINEL", "FAILOVER", Sentinel::NAME]);
+    wait_until("the promotion", || is_primary(heir));
+    holder.finish().await.unwrap();
+    assert!(heir.query::<bool>(&["EXISTS", "lock:k"]));
+
+    allow("+@all");
+    take_promptly(&locker, "k").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn dead_sentinels_hold_up_nobody() {
+    let set = patient_sentinels(1, &Server::config(), Server::config());
+    let early = connect(set.url()).await;
+    let holder = Call::holding(early.lock("held").ttl(TTL)).await;
+    set.sentinels()[0].freeze();
+    set.sentinels()[1].kill();
+
+    let started = Instant::now();
+    let late = connect(set.url()).await;
+    assert!(started.elapsed() < secs(2), "connecting waited for the frozen Sentinel");
+    assert!(!is_free(&late, "held").await);
+
+    set.sentinels()[2].kill();
+    renewed(std::slice::from_ref(&holder)).await;
+    take_promptly(&late, "other").await;
+    holder.finish().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failover_is_followed_through_sentinels_that_the_url_does_not_name() {
+    let set = patient_sentinels(1, &Server::config(), Server::config());
+    let seed = &set.sentinels()[0];
+    let locker = connect(format!("redis+sentinel://{}/{}", seed.address(), Sentinel::NAME)).await;
+    let holder = Call::holding(locker.lock("k").wait(PATIENCE)).await;
+    let old = set.primary();
+    seed.kill();
+    set.failover();
+    old.kill();
+    take_promptly(&locker, "other").await;
+    holder.finish().await.unwrap();
+}

@@ -1,0 +1,74 @@
+//! Holders and waiters ride through each step of a slot's migration.
+
+use super::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_mode_is_renewed_at_each_step() {
+    let cluster = patient_cluster(0, Server::config());
+    let crowd = Crowd::gather(&cluster.url(), TTL).await;
+    let (here, there, target) = (crowd.here.clone(), crowd.there.clone(), other_primary(&cluster, TAG));
+
+    let migration = cluster.begin_migration(cluster.slot(TAG), target);
+    crowd.rides_on().await;
+    for name in ["alone", "once", "permits"] {
+        migration.move_key(&format!("lock:{}", tagged(name)));
+    }
+    crowd.rides_on().await;
+    migration.move_keys();
+    crowd.rides_on().await;
+    assert_eq!(there.inspect(tagged("permits")).await.unwrap().holders.len(), 2);
+    migration.finish();
+    crowd.rides_on().await;
+
+    crowd.disperse().await;
+    assert_woken_by_push(&here, &there, &tagged("pushed"), target).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_frees_its_key_on_either_side() {
+    let cluster = patient_cluster(0, Server::config());
+    let locker = connect(cluster.url()).await;
+    let (moved, stayed) = (tagged("moved"), tagged("stayed"));
+    let holder = Call::holding(locker.lock_all([&moved, &stayed])).await;
+    let migration = cluster.begin_migration(cluster.slot(TAG), other_primary(&cluster, TAG));
+    migration.move_key(&format!("lock:{moved}"));
+
+    holder.finish().await.unwrap();
+    for node in cluster.nodes() {
+        assert_eq!(node.query::<Vec<String>>(&["KEYS", &format!("lock:{TAG}*")]), [""; 0]);
+    }
+    migration.finish();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_call_waits_for_the_slot_or_names_the_migration() {
+    let cluster = patient_cluster(0, Server::config());
+    let locker = connect(cluster.url()).await;
+    let before = take_promptly(&locker, TAG).await;
+    let migration = cluster.begin_migration(cluster.slot(TAG), other_primary(&cluster, TAG));
+
+    let error = locker.lock(TAG).wait(A_WHILE).run(forbidden()).await.unwrap_err();
+    assert_matches!(error, LockError::Unavailable { .. });
+    assert_says(&error, "being migrated");
+    take_promptly(&locker, "another slot").await;
+
+    let mut patient = Call::start(locker.lock(TAG).wait(PATIENCE)).await;
+    migration.finish();
+    assert_rising(&[before, patient.entered().await.token()]);
+    patient.finish().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn once_work_that_ends_during_a_migration_is_not_repeated() {
+    let cluster = patient_cluster(0, Server::config());
+    let (here, there) = (connect(cluster.url()).await, connect(cluster.url()).await);
+    let first = Call::holding(here.lock(TAG).once(HOUR)).await;
+    let repeat = Call::start(there.lock(TAG).once(HOUR).wait(PATIENCE)).await;
+    let migration = cluster.begin_migration(cluster.slot(TAG), other_primary(&cluster, TAG));
+    migration.move_keys();
+
+    first.finish().await.unwrap();
+    repeat.stays_out().await;
+    migration.finish();
+    assert_matches!(repeat.outcome().await, Err(LockError::AlreadyDone { .. }));
+}

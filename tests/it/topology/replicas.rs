@@ -1,0 +1,148 @@
+//! A write counts only once a replica has it.
+
+use futures::future::try_join_all;
+use lock_test_support::{Direction, Proxy};
+
+use super::*;
+
+/// A primary, and a replica that follows it through a proxy.
+pub struct Pair {
+    pub primary: Server,
+    pub replica: Server,
+    pub link: Proxy,
+}
+
+impl Pair {
+    pub fn start() -> Self {
+        let (primary, replica) = (Server::start(), Server::start());
+        let link = Proxy::to(primary.port());
+        replica.run(&["REPLICAOF", "127.0.0.1", &link.port().to_string()]);
+        replica.wait_for_sync(&primary);
+        Self { primary, replica, link }
+    }
+
+    /// The URL of a user with these ACL rules.
+    fn url_with(&self, rules: &[&str]) -> String {
+        self.primary.run(&[&["ACL", "SETUSER", "app", "on", ">pw", "~*", "&*", "+@all"], rules].concat());
+        format!("redis://app:pw@{}", self.primary.address())
+    }
+}
+
+/// The call fails for want of an acknowledgement, and its body does not run.
+pub async fn assert_unacknowledged(locker: &Locker, key: &str, wait: Duration) {
+    let error = locker.lock(key).wait(wait).run(forbidden()).await.unwrap_err();
+    assert_matches!(error, LockError::Unavailable { .. });
+    assert_says(&error, "replica_acks");
+}
+
+#[tokio::test]
+async fn a_body_starts_only_once_the_replica_has_its_lock() {
+    let pair = Pair::start();
+    pair.link.delay(Direction::Replies, ms(150));
+    for url in [pair.primary.url(), pair.url_with(&["-info"])] {
+        let (here, there) = (connect(&url).await, connect(&url).await);
+        let holder = Call::holding(here.lock("k").wait(PATIENCE)).await;
+        assert!(pair.replica.query::<bool>(&["EXISTS", "lock:k"]), "{url}");
+
+        let mut waiter = Call::start(there.lock("k").wait(PATIENCE)).await;
+        queued(&here, "k", 1).await;
+        holder.finish().await.unwrap();
+        let token = waiter.entered().await.token().to_string();
+        assert!(pair.replica.query::<String>(&["GET", "lock:k"]).contains(&token), "{url}");
+        waiter.finish().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_once_call_returns_only_once_the_replica_has_its_marker() {
+    let pair = Pair::start();
+    let locker = connect(pair.primary.url()).await;
+    let call = Call::holding(locker.lock("k").once(HOUR).wait(PATIENCE)).await;
+    pair.link.delay(Direction::Replies, ms(150));
+    call.finish().await.unwrap();
+    assert_eq!(pair.replica.query::<Vec<String>>(&["KEYS", "*once*"]).len(), 1);
+}
+
+#[tokio::test]
+async fn a_renewal_that_no_replica_has_does_not_count() {
+    let pair = Pair::start();
+    let locker = connect(pair.primary.url()).await;
+    let holder = Call::holding(locker.lock("k").ttl(SHORT_TTL).wait(PATIENCE)).await;
+    pair.link.silence();
+    assert_matches!(holder.outcome().await, Err(LockError::Lost { finished: false, .. }));
+}
+
+#[tokio::test]
+async fn one_wait_acknowledges_a_whole_batch() {
+    let pair = Pair::start();
+    let locker = connect(pair.primary.url()).await;
+    try_join_all((0..1000).map(|key| locker.lock(key.to_string()).wait(PATIENCE).run(token()))).await.unwrap();
+    let waits = times_run(&pair.primary, "wait");
+    assert!((1..200).contains(&waits), "{waits} WAITs for 1,000 grants");
+}
+
+#[tokio::test]
+async fn a_grant_that_is_not_acknowledged_is_undone() {
+    let pair = Pair::start();
+    let locker = connect(pair.primary.url()).await;
+    pair.replica.freeze();
+    assert_unacknowledged(&locker, "k", ms(0)).await;
+    assert!(times_run(&pair.primary, "set") > 0, "the grant was never written");
+    promptly(eventually("the clean-up", async || !pair.primary.query::<bool>(&["EXISTS", "lock:k"]))).await;
+
+    pair.replica.resume();
+    take_promptly(&locker, "k").await;
+}
+
+#[tokio::test]
+async fn replica_acks_overrides_the_default() {
+    let pair = Pair::start();
+    let two = connect(format!("{}?replica_acks=2", pair.primary.url())).await;
+    assert_unacknowledged(&two, "two", ms(0)).await;
+
+    pair.replica.freeze();
+    let none = Locker::builder(pair.primary.url()).replica_acks(0).connect().await.unwrap();
+    assert!(is_free(&none, "none").await);
+}
+
+#[tokio::test]
+async fn wait_is_needed_only_where_there_are_replicas() {
+    let pair = Pair::start();
+    let url = pair.url_with(&["-wait"]);
+    let error = promptly(connect(&url).await.lock("k").wait_forever().run(forbidden())).await.unwrap_err();
+    assert_matches!(error, LockError::Invalid { .. });
+    assert_says(&error, "replica_acks");
+    take_promptly(&connect(format!("{url}?replica_acks=0")).await, "k").await;
+
+    let alone = Server::config().set(r#"rename-command WAIT """#).start();
+    assert!(is_free(&connect(alone.url()).await, "k").await);
+}
+
+/// The writes never pause for long enough that the replica has all of them.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_of_writes_to_a_distant_replica_starves_no_grant_or_renewal() {
+    let pair = Pair::start();
+    let locker = connect(pair.primary.url()).await;
+    pair.link.delay(Direction::Replies, ms(150));
+    let arrivals = (0..150).map(|number| {
+        let lock = locker.lock(number.to_string()).ttl(TTL).wait(secs(2));
+        async move {
+            sleep(ms(number * 20)).await;
+            lock.run(Room::default().visit(TTL)).await
+        }
+    });
+    let failures: Vec<_> = in_parallel(arrivals).await.into_iter().filter_map(Result::err).collect();
+    assert!(failures.is_empty(), "{} calls failed, first {}", failures.len(), failures[0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shard_that_waits_for_its_replica_stalls_no_other() {
+    let cluster = patient_cluster(1, Server::config());
+    let (stalled, healthy) = (&cluster.nodes()[0], &cluster.nodes()[1]);
+    let (stalled_key, healthy_key) = (key_on(&cluster, stalled), key_on(&cluster, healthy));
+    let locker = connect(format!("{}?replica_acks=1", cluster.url())).await;
+    let holder = Call::holding(locker.lock(healthy_key).ttl(TTL).wait(PATIENCE)).await;
+    cluster.replicas_of(stalled)[0].freeze();
+    assert_unacknowledged(&locker, &stalled_key, TTL).await;
+    holder.finish().await.unwrap();
+}
