@@ -105,7 +105,7 @@ async fn choose_locker() -> Result<(Locker, Option<Server>)> {
     if let Some(url) = env::var_os("LOCK_REDIS_URL") {
         // The server may be in real use, and may still have the last run's `once` markers.
         let prefix = format!("lock:example:{}:", Uuid::new_v4().simple());
-        println!("Using the server in LOCK_REDIS_URL, under {prefix} (its keys expire within a minute).");
+        println!("Using the server in LOCK_REDIS_URL, under {prefix} (every key there expires within a day).");
         return Ok((Locker::builder(url.to_string_lossy()).prefix(prefix).connect().await?, None));
     }
     match Server::try_start() {

@@ -133,6 +133,8 @@ fn main() -> Result<()> {
 fn open(path: &str) -> Result<Connection> {
     let db = Connection::open(path)?;
     db.busy_timeout(PATIENCE)?;
+    // A throwaway database need not wait for the disk.
+    db.pragma_update(None, "synchronous", "OFF")?;
     Ok(db)
 }
 

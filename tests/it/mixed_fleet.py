@@ -19,7 +19,7 @@ def count():
             client.set("counter", value + 1)
             client.rpush("turns", "redis-py")
         increments += 1
-        time.sleep(0.005)
+        time.sleep(0.02)
     return increments
 
 

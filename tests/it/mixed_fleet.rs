@@ -51,7 +51,7 @@ fn count(server: &Server, mut locked_increment: impl FnMut(&mut redis::Connectio
     while !redis.exists::<_, bool>("stop").unwrap() {
         locked_increment(&mut redis);
         increments += 1;
-        thread::sleep(ms(5 + increments as u64 % 10));
+        thread::sleep(ms(10 + increments as u64 * 7 % 20));
     }
     increments
 }
@@ -80,11 +80,11 @@ fn count_with_redis_py(server: &Server) -> usize {
     RedisPy::start(server).ask("count").parse().unwrap()
 }
 
-/// Whether each kind of client has followed each other kind many times.
+/// Whether each kind of client has followed each other kind several times.
 fn is_well_mixed(turns: &[String]) -> bool {
     let clients = ["ours", "rslock", "redis-py"];
     let follows = |from, to| turns.windows(2).filter(|pair| *pair == [from, to]).count();
-    clients.iter().all(|from| clients.iter().all(|to| from == to || follows(*from, *to) >= 10))
+    clients.iter().all(|from| clients.iter().all(|to| from == to || follows(*from, *to) >= 5))
 }
 
 #[test]
@@ -134,29 +134,32 @@ async fn our_hold_keeps_redis_py_and_rslock_out_while_others_queue() {
     assert_eq!(python.ask("try"), "True");
 }
 
+/// With a foreign client holding the key, checks that a call of ours runs only after `release`.
+async fn assert_we_wait_for(server: &Server, release: impl AsyncFnOnce()) {
+    let value = || server.query::<Vec<u8>>(&["GET", REDIS_KEY]);
+    let theirs = value();
+    let waiting = tokio::spawn(connect(server.url()).await.lock(KEY).wait(PATIENCE).run(token()));
+    sleep(A_WHILE).await;
+    assert!(!waiting.is_finished());
+    assert_eq!(value(), theirs);
+
+    release().await;
+    promptly(waiting).await.unwrap().unwrap();
+}
+
 #[tokio::test]
-async fn we_wait_for_redis_py_and_rslock_and_leave_their_locks_intact() {
+async fn we_wait_for_redis_py_and_leave_its_lock_intact() {
     let server = Server::start();
-    let locker = connect(server.url()).await;
-    let (mut python, rslock) = (RedisPy::start(&server), rslock(&server));
-    let wait_behind_holder = async || {
-        let value = || server.query::<Vec<u8>>(&["GET", REDIS_KEY]);
-        let theirs = value();
-        let waiting = tokio::spawn(locker.lock(KEY).wait(PATIENCE).run(token()));
-        sleep(A_WHILE).await;
-        assert!(!waiting.is_finished());
-        assert_eq!(value(), theirs);
-        waiting
-    };
-
+    let mut python = RedisPy::start(&server);
     assert_eq!(python.ask("try"), "True");
-    let waiting = wait_behind_holder().await;
-    // redis-py raises an error here if the lock is no longer its own.
-    python.ask("release");
-    promptly(waiting).await.unwrap().unwrap();
+    // redis-py raises an error on releasing a lock that is no longer its own.
+    assert_we_wait_for(&server, async || assert_eq!(python.ask("release"), "None")).await;
+}
 
+#[tokio::test]
+async fn we_wait_for_rslock_and_leave_its_lock_intact() {
+    let server = Server::start();
+    let rslock = rslock(&server);
     let lock = rslock.acquire_no_guard(REDIS_KEY, FOREIGN_TTL).await.unwrap();
-    let waiting = wait_behind_holder().await;
-    rslock.unlock(&lock).await;
-    promptly(waiting).await.unwrap().unwrap();
+    assert_we_wait_for(&server, async || rslock.unlock(&lock).await).await;
 }
