@@ -49,7 +49,7 @@ async fn a_held_key_is_busy_in_every_process_and_others_are_free(store: &Store) 
 }
 
 async fn a_body_ten_times_longer_than_its_ttl_keeps_the_lock(store: &Store) {
-    let ttl = ms(600);
+    let ttl = SHORT_TTL;
     let holder = Call::holding(store.here.lock("k").ttl(ttl)).await;
     let rival = store.there.lock("k").wait(10 * ttl).run(forbidden()).await;
     assert_matches!(rival, Err(LockError::Busy { .. }));

@@ -79,7 +79,7 @@ impl Store {
     /// Takes the key from its holder without a word.
     pub fn lose(&self, key: &str) {
         match self.here.controls() {
-            Some(controls) => drop(controls.lose(key)),
+            Some(controls) => controls.lose(key),
             None => assert_eq!(self.redis::<u8>("DEL", key, &[]), 1),
         }
     }
