@@ -1,0 +1,278 @@
+//! Made-up histories. Times are in milliseconds; call `n` is made by worker `n`, on one key.
+
+use std::time::Duration;
+
+use super::Anomaly::*;
+use super::Limit::*;
+use super::{Anomaly, Limit, Verdict, check};
+use crate::event::{CallId, Event, Fault, Outcome, ServerFault, Shard, Style, Worker, WorkerFault};
+use crate::history::Record;
+use crate::key::{Key, Pool};
+
+const KEY: Key = Key { pool: Pool::Own, index: 0 };
+const TTL: u64 = 1000;
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+fn id(call: u8) -> CallId {
+    CallId { process: call.into(), serial: 0 }
+}
+
+#[derive(Clone, Default)]
+struct History(Vec<Record>);
+
+impl History {
+    fn at(mut self, at: u64, event: Event) -> Self {
+        self.0.push(Record { at: ms(at), event });
+        self
+    }
+
+    /// A call that is made at its first write, and checks its lease right before each.
+    fn body(self, call: u8, style: Style, token: i64, writes: &[u64]) -> Self {
+        let called = Event::Called { call: id(call), worker: Worker(call), key: KEY, style, ttl: ms(TTL) };
+        writes.iter().fold(self.at(writes[0], called), |history, &at| history.write(call, token, at, at))
+    }
+
+    fn exclusive(self, call: u8, token: i64, writes: &[u64]) -> Self {
+        self.body(call, Style::Exclusive, token, writes)
+    }
+
+    /// A `once` body that succeeds with its whole lease left.
+    fn once(self, call: u8, token: i64, at: u64) -> Self {
+        self.body(call, Style::Once, token, &[at]).at(at, Event::Finished { call: id(call), lease_left: ms(TTL) })
+    }
+
+    fn called(self, call: u8, at: u64) -> Self {
+        self.at(at, Event::Called { call: id(call), worker: Worker(call), key: KEY, style: Style::Once, ttl: ms(TTL) })
+    }
+
+    fn write(self, call: u8, token: i64, checked_after: u64, at: u64) -> Self {
+        self.at(at, Event::Wrote { call: id(call), key: KEY, token, checked_after: ms(checked_after) })
+    }
+
+    fn returned(self, call: u8, at: u64, outcome: Outcome) -> Self {
+        self.at(at, Event::Returned { call: id(call), outcome })
+    }
+
+    fn fault(self, fault: Fault, from: u64, until: u64) -> Self {
+        self.at(from, Event::FaultBegan(fault)).at(until, Event::FaultEnded(fault))
+    }
+
+    fn worker(self, worker: u8, fault: WorkerFault, from: u64, until: u64) -> Self {
+        self.fault(Fault::Worker(Worker(worker), fault), from, until)
+    }
+
+    fn server(self, fault: ServerFault, from: u64, until: u64) -> Self {
+        self.fault(Fault::Server(Shard(0), fault), from, until)
+    }
+
+    fn promoted(self, at: u64) -> Self {
+        self.at(at, Event::Promoted { shard: Shard(0), after: ms(at - 20) })
+    }
+
+    fn verdict(mut self) -> Verdict {
+        self.0.sort_by_key(|record| record.at);
+        check(&self.0)
+    }
+
+    #[track_caller]
+    fn shows(self, violations: &[Anomaly], limits: &[Limit]) {
+        let verdict = self.verdict();
+        let mut found: Vec<_> = verdict.violations.iter().map(|violation| violation.anomaly).collect();
+        found.sort_unstable();
+        let excused: Vec<_> = verdict.limits.keys().map(|&(limit, _)| limit).collect();
+        assert_eq!((&found[..], &excused[..]), (violations, limits));
+    }
+}
+
+fn history() -> History {
+    History::default()
+}
+
+#[test]
+fn bodies_that_take_turns_are_clean() {
+    history().exclusive(1, 1, &[0, 10]).exclusive(2, 2, &[11, 20]).shows(&[], &[]);
+}
+
+#[test]
+fn a_write_after_the_next_holder_began_is_an_overlap_and_is_fenced_off() {
+    let overlapping = history().exclusive(1, 1, &[0, 30]).exclusive(2, 2, &[20]);
+    assert_eq!(overlapping.clone().verdict().refused_writes, 1);
+    overlapping.shows(&[Overlap], &[]);
+}
+
+#[test]
+fn readers_may_overlap_each_other_but_not_a_writer() {
+    let readers = history().body(1, Style::Shared, 2, &[0, 30]).body(2, Style::Shared, 1, &[10, 15]);
+    readers.clone().shows(&[], &[]);
+    readers.exclusive(3, 3, &[20]).shows(&[Overlap], &[]);
+}
+
+#[test]
+fn a_semaphore_admits_its_permits_and_no_more() {
+    let full = history().body(1, Style::Permits, 1, &[0, 30]).body(2, Style::Permits, 2, &[10, 30]);
+    full.clone().shows(&[], &[]);
+    full.body(3, Style::Permits, 3, &[20]).shows(&[Overlap], &[]);
+}
+
+#[test]
+fn one_paused_holder_excuses_one_permit_too_many() {
+    let paused = history().body(1, Style::Permits, 1, &[0]).write(1, 1, 5, 2000);
+    let full = paused.body(2, Style::Permits, 2, &[1500, 1900]).body(3, Style::Permits, 3, &[1600, 1900]);
+    full.clone().shows(&[], &[WriteInFlight]);
+    full.body(4, Style::Permits, 4, &[1700]).shows(&[Overlap], &[WriteInFlight]);
+}
+
+#[test]
+fn a_freeze_excuses_only_the_write_that_was_already_checked() {
+    let frozen = history().exclusive(1, 1, &[0]).worker(1, WorkerFault::Freeze, 10, 2000).exclusive(2, 2, &[1500]);
+    frozen.clone().write(1, 1, 9, 2001).returned(1, 2002, Outcome::Lost).shows(&[], &[WriteInFlight]);
+    frozen.clone().write(1, 1, 2001, 2001).returned(1, 2002, Outcome::Lost).shows(&[Overlap], &[]);
+    frozen.write(1, 1, 9, 2001).returned(1, 2002, Outcome::Ok).shows(&[Overlap], &[]);
+}
+
+#[test]
+fn a_pause_within_the_drift_margin_excuses_nothing() {
+    history().exclusive(1, 1, &[0]).write(1, 1, 18, 22).exclusive(2, 2, &[20]).shows(&[Overlap], &[]);
+}
+
+#[test]
+fn a_restart_excuses_a_holder_only_until_it_must_have_noticed() {
+    let restarted = |last_write| {
+        history().exclusive(1, 1, &[0, last_write]).server(ServerFault::Crash, 100, 120).exclusive(2, 2, &[130])
+    };
+    restarted(200).shows(&[], &[DataLostInRestart]);
+    restarted(600).shows(&[Overlap], &[]);
+    restarted(600).worker(1, WorkerFault::Silence, 90, 700).shows(&[], &[DataLostInRestart]);
+    restarted(600).worker(2, WorkerFault::Silence, 90, 700).shows(&[Overlap], &[]);
+    restarted(1500).worker(1, WorkerFault::Silence, 90, 2000).shows(&[Overlap], &[]);
+}
+
+#[test]
+fn a_restart_excuses_nothing_on_another_shard_or_after_it() {
+    let overlapping = history().exclusive(1, 1, &[1000, 1200]).exclusive(2, 2, &[1130]);
+    let crash_elsewhere = overlapping.clone().fault(Fault::Server(Shard(1), ServerFault::Crash), 1100, 1120);
+    crash_elsewhere.clone().shows(&[Overlap], &[]);
+    crash_elsewhere.at(0, Event::Placed { group: KEY.group(), shard: Shard(1) }).shows(&[], &[DataLostInRestart]);
+    overlapping.server(ServerFault::Crash, 500, 520).shows(&[Overlap], &[]);
+}
+
+#[test]
+fn a_promotion_excuses_an_overlap_only_if_the_replica_had_been_given_up() {
+    let split = |fault, from| {
+        let bodies = history().exclusive(1, 1, &[900, 1200]).exclusive(2, 2, &[1100]).returned(2, 1101, Outcome::Ok);
+        bodies.server(fault, from, 2000).promoted(1000)
+    };
+    split(ServerFault::StrandPrimary, 100).shows(&[], &[DataLostInPromotion]);
+    split(ServerFault::StrandPrimary, 800).shows(&[Overlap], &[]);
+    split(ServerFault::Partition, 100).shows(&[Overlap], &[]);
+    split(ServerFault::Failover, 100).shows(&[Overlap], &[]);
+}
+
+#[test]
+fn a_token_that_falls_repeats_or_changes_is_out_of_order_even_across_a_restart() {
+    let first = history().exclusive(1, 5, &[0]).server(ServerFault::Crash, 100, 120);
+    first.clone().exclusive(2, 4, &[500]).shows(&[TokenOutOfOrder], &[]);
+    first.clone().exclusive(2, 5, &[500]).shows(&[TokenOutOfOrder], &[]);
+    first.clone().body(2, Style::Shared, 4, &[500]).shows(&[TokenOutOfOrder], &[]);
+    first.write(1, 6, 10, 10).shows(&[TokenOutOfOrder], &[]);
+}
+
+#[test]
+fn a_holder_paused_before_its_first_write_may_show_an_old_token() {
+    history().called(1, 0).write(1, 1, 5, 2000).exclusive(2, 2, &[1500]).shows(&[], &[WriteInFlight]);
+}
+
+#[test]
+fn a_late_write_is_refused_unless_the_tokens_fail_to_fence_it() {
+    let late = |next_token| {
+        let bodies = history().exclusive(1, 5, &[0]).exclusive(2, next_token, &[500]);
+        bodies.at(600, Event::WroteLate { call: id(1), key: KEY })
+    };
+    assert_eq!(late(6).verdict().refused_writes, 1);
+    late(6).shows(&[], &[]);
+    late(5).shows(&[TokenOutOfOrder, StaleWriteAccepted], &[]);
+    late(4).shows(&[TokenOutOfOrder, StaleWriteAccepted], &[]);
+}
+
+#[test]
+fn a_once_body_runs_again_only_after_its_window_or_its_failure() {
+    history().once(1, 1, 0).once(2, 2, 1900).shows(&[RepeatedOnce], &[]);
+    history().once(1, 1, 0).once(2, 2, 2000).shows(&[], &[]);
+    history().body(1, Style::Once, 1, &[0]).once(2, 2, 10).shows(&[], &[]);
+}
+
+#[test]
+fn a_death_excuses_a_repeat_only_before_the_marker_and_after_the_lease() {
+    let killed = history().once(1, 1, 0).worker(1, WorkerFault::Kill, 5, 6);
+    killed.clone().once(2, 2, 1100).shows(&[], &[MarkerNotWritten]);
+    killed.clone().once(2, 2, 500).shows(&[RepeatedOnce], &[]);
+    killed.returned(1, 2, Outcome::Ok).once(2, 2, 1100).shows(&[RepeatedOnce], &[]);
+}
+
+#[test]
+fn a_stall_excuses_a_repeat_only_if_the_call_outlasted_its_lease() {
+    let repeated = history().once(1, 1, 0).once(2, 2, 1100);
+    repeated.clone().returned(1, 1200, Outcome::Lost).shows(&[], &[MarkerNotWritten]);
+    repeated.returned(1, 900, Outcome::Ok).shows(&[RepeatedOnce], &[]);
+}
+
+#[test]
+fn a_marker_must_outlive_a_failover_but_not_a_restart() {
+    let repeated = history().once(1, 1, 0).returned(1, 2, Outcome::Ok).once(2, 2, 500).returned(2, 502, Outcome::Ok);
+    repeated.clone().server(ServerFault::KillPrimary, 100, 400).promoted(300).shows(&[RepeatedOnce], &[]);
+    repeated.server(ServerFault::Crash, 100, 120).shows(&[], &[DataLostInRestart]);
+}
+
+#[test]
+fn a_marker_need_not_outlive_a_failover_back_to_the_emptied_primary() {
+    let announced = |history: History, at, port| history.at(at, Event::Announced { port, after: ms(at) });
+    let repeated = history().once(1, 1, 400).returned(1, 402, Outcome::Ok).once(2, 2, 900);
+    let replaced = announced(repeated.server(ServerFault::KillPrimary, 100, 2000).promoted(300), 310, 2);
+    announced(replaced.clone(), 800, 2).shows(&[RepeatedOnce], &[]);
+    announced(replaced, 800, 1).shows(&[], &[DataLostInPromotion]);
+}
+
+#[test]
+fn done_needs_a_body_that_finished() {
+    for outcome in [Outcome::AlreadyDone, Outcome::Replayed(id(1))] {
+        let asked = history().called(2, 10).returned(2, 11, outcome);
+        asked.clone().once(1, 1, 0).shows(&[], &[]);
+        asked.body(1, Style::Once, 1, &[0]).shows(&[DoneWithoutWork], &[]);
+    }
+}
+
+#[test]
+fn min_hold_and_max_hold_bound_a_hold() {
+    let held = history().body(1, Style::MinHold, 1, &[0]).worker(1, WorkerFault::Kill, 5, 6);
+    held.clone().exclusive(2, 800_000, &[800]).shows(&[MinHoldCutShort], &[]);
+    held.exclusive(2, 900_000, &[850]).shows(&[], &[]);
+    history().body(1, Style::MaxHold, 1, &[0, 250]).shows(&[], &[]);
+    history().body(1, Style::MaxHold, 1, &[0, 251]).shows(&[MaxHoldExceeded], &[]);
+}
+
+#[test]
+fn a_lock_is_left_behind_unless_its_worker_died_owing_the_release() {
+    let left = history().exclusive(1, 1, &[100]).at(9000, Event::LeftBehind(KEY));
+    left.clone().shows(&[LockLeftBehind], &[]);
+    left.clone().worker(1, WorkerFault::Kill, 101, 102).shows(&[], &[HolderDied]);
+    left.clone().worker(2, WorkerFault::Kill, 101, 102).shows(&[LockLeftBehind], &[]);
+    left.clone().worker(1, WorkerFault::Shutdown, 101, 102).shows(&[LockLeftBehind], &[]);
+
+    let killed_later = left.returned(1, 110, Outcome::Ok).worker(1, WorkerFault::Kill, 2000, 2001);
+    killed_later.clone().shows(&[LockLeftBehind], &[]);
+    killed_later.clone().server(ServerFault::Silence, 105, 300).shows(&[LockLeftBehind], &[]);
+    killed_later.server(ServerFault::Silence, 105, 1900).shows(&[], &[HolderDied]);
+}
+
+#[test]
+fn recovery_runs_from_the_promotion_to_the_first_success_that_began_after_it() {
+    let promoted = history().exclusive(1, 1, &[990]).returned(1, 1005, Outcome::Ok).promoted(1000);
+    let failed = promoted.exclusive(2, 2, &[1100]).returned(2, 1101, Outcome::Lost);
+    failed.clone().shows(&[NoRecovery], &[]);
+    let announced = failed.at(1160, Event::Announced { port: 1, after: ms(1150) });
+    let recovery = announced.exclusive(3, 3, &[1200]).returned(3, 1210, Outcome::Ok).verdict().recoveries[0];
+    assert_eq!((recovery.since_promotion, recovery.since_announcement), (ms(230), Some(ms(60))));
+}

@@ -1,0 +1,90 @@
+//! When each fault was in force, and where each key lived.
+
+use std::time::Duration;
+
+use crate::event::{Event, Fault, ServerFault, Shard, Time, Worker, WorkerFault};
+use crate::history::Record;
+use crate::key::Key;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub from: Time,
+    pub until: Time,
+}
+
+impl Span {
+    pub fn meets(self, other: Self) -> bool {
+        self.from <= other.until && other.from <= self.until
+    }
+
+    pub fn extended(self, by: Duration) -> Self {
+        Self { until: self.until.saturating_add(by), ..self }
+    }
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    /// In the order in which they began.
+    pub faults: Vec<(Span, Fault)>,
+    /// Each happened at some moment of its span.
+    pub promotions: Vec<(Span, Shard)>,
+    /// When a Sentinel began to name the primary on this port.
+    pub announcements: Vec<(Span, u16)>,
+    placements: Vec<(Time, u8, Shard)>,
+}
+
+impl Timeline {
+    pub fn add(&mut self, &Record { at, event }: &Record) {
+        match event {
+            Event::FaultBegan(fault) => self.faults.push((Span { from: at, until: Time::MAX }, fault)),
+            Event::FaultEnded(ended) => {
+                let open = self.faults.iter_mut().rfind(|(span, fault)| *fault == ended && span.until == Time::MAX);
+                open.expect("a fault begins before it ends").0.until = at;
+            }
+            Event::Promoted { shard, after } => self.promotions.push((Span { from: after, until: at }, shard)),
+            Event::Announced { port, after } => self.announcements.push((Span { from: after, until: at }, port)),
+            Event::Placed { group, shard } => self.placements.push((at, group, shard)),
+            _ => {}
+        }
+    }
+
+    pub fn shard(&self, key: Key, time: Time) -> Shard {
+        let placed = self.placements.iter().rfind(|&&(at, group, _)| group == key.group() && at <= time);
+        placed.map_or_else(Shard::default, |&(.., shard)| shard)
+    }
+
+    /// The faults of the shard that had `key` when they began.
+    pub fn of_key(&self, key: Key) -> impl Iterator<Item = (Span, ServerFault)> {
+        self.faults.iter().filter_map(move |&(span, fault)| match fault {
+            Fault::Server(shard, kind) if shard == self.shard(key, span.from) => Some((span, kind)),
+            _ => None,
+        })
+    }
+
+    pub fn of_worker(&self, worker: Worker) -> impl Iterator<Item = (Span, WorkerFault)> {
+        self.faults.iter().filter_map(move |&(span, fault)| match fault {
+            Fault::Worker(victim, kind) if victim == worker => Some((span, kind)),
+            _ => None,
+        })
+    }
+
+    /// The faults that stood between a worker and a key.
+    pub fn between(&self, worker: Worker, key: Key) -> impl Iterator<Item = Span> {
+        self.of_worker(worker).map(|(span, _)| span).chain(self.of_key(key).map(|(span, _)| span))
+    }
+
+    /// When the key's shard changed its primary within `span`. Sentinels may also turn to a node
+    /// that is no replica, and so is never seen to be promoted.
+    pub fn failovers(&self, key: Key, span: Span) -> Vec<Span> {
+        let shard = self.shard(key, span.from);
+        let promotions = self.promotions.iter().filter(|(when, promoted)| *promoted == shard && when.meets(span));
+        let promotions: Vec<_> = promotions.map(|&(when, _)| when).collect();
+        let mut announcements: Vec<_> = self.announcements.iter().filter(|(when, _)| when.meets(span)).collect();
+        announcements.dedup_by_key(|(_, port)| *port);
+        if announcements.len() > promotions.len() {
+            announcements.into_iter().map(|&(when, _)| when).collect()
+        } else {
+            promotions
+        }
+    }
+}

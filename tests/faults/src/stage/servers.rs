@@ -1,0 +1,118 @@
+//! The three deployments, behind one face.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use lock_test_support::{Cluster, Sentinel, Server, wait_for, wait_until};
+
+use super::crew::WORKERS;
+use crate::Topology;
+use crate::event::{Shard, Worker};
+
+const CLUSTER_SHARDS: u8 = 3;
+
+/// Each primary has one replica, so the replica that acknowledges is the one that is promoted.
+pub enum Servers {
+    Standalone(Box<Server>),
+    Sentinel(Sentinel),
+    Cluster(Cluster),
+}
+
+pub fn is_primary(node: &Server) -> bool {
+    node.info::<String>("role").is_some_and(|role| role == "master")
+}
+
+impl Servers {
+    pub fn start(topology: Topology) -> Self {
+        let users = (0..WORKERS).map(|worker| format!("user {} on nopass ~* &* +@all", Worker(worker).user()));
+        let config = users.fold(Server::config().proxied(), |config, user| config.set(user));
+        match topology {
+            Topology::Standalone => Self::Standalone(Box::new(config.start())),
+            Topology::Sentinel => {
+                let set = Sentinel::start_with(1, &config, &config);
+                set.sentinels().iter().for_each(hurry_sentinel);
+                Self::Sentinel(set)
+            }
+            Topology::Cluster => Self::Cluster(Cluster::start_with(1, &config)),
+        }
+    }
+
+    pub fn url(&self, worker: Worker, settings: &[&str]) -> String {
+        let user = worker.user();
+        let (url, login) = match self {
+            Self::Standalone(server) => (server.url(), None),
+            Self::Sentinel(set) => (set.url(), Some(format!("sentinel_username={user}&sentinel_password=any"))),
+            Self::Cluster(cluster) => (cluster.url(), None),
+        };
+        let query: Vec<_> = login.as_deref().into_iter().chain(settings.iter().copied()).collect();
+        let url = url.replacen("://", &format!("://{user}:any@"), 1);
+        if query.is_empty() { url } else { format!("{url}?{}", query.join("&")) }
+    }
+
+    pub fn shards(&self) -> u8 {
+        if matches!(self, Self::Cluster(_)) { CLUSTER_SHARDS } else { 1 }
+    }
+
+    /// Every data node, with the shard that it always belongs to.
+    pub fn nodes(&self) -> impl Iterator<Item = (Shard, &Server)> {
+        let nodes = match self {
+            Self::Standalone(server) => std::slice::from_ref(&**server),
+            Self::Sentinel(set) => set.nodes(),
+            Self::Cluster(cluster) => cluster.nodes(),
+        };
+        (0..self.shards()).map(Shard).cycle().zip(nodes)
+    }
+
+    pub fn sentinels(&self) -> &[Server] {
+        if let Self::Sentinel(set) = self { set.sentinels() } else { &[] }
+    }
+
+    /// The shard that serves a Redis key.
+    pub fn shard_of(&self, key: &str) -> Shard {
+        let Self::Cluster(cluster) = self else { return Shard(0) };
+        let owner = cluster.owner(key).port();
+        self.nodes().find(|(_, node)| node.port() == owner).expect("a node owns the key").0
+    }
+
+    /// A shard's primary and replica, once it has exactly one primary.
+    pub fn roles(&self, shard: Shard) -> (&Server, Option<&Server>) {
+        wait_for("a shard to have one primary", || {
+            let nodes = self.nodes().filter(|(own, _)| *own == shard).map(|(_, node)| node);
+            let (primaries, replicas): (Vec<_>, Vec<_>) = nodes.partition(|node| is_primary(node));
+            if primaries.len() > 1 {
+                // Sentinels take seconds to demote an old primary.
+                sleep(Duration::from_millis(100));
+            }
+            (primaries.len() == 1).then(|| (primaries[0], replicas.first().copied()))
+        })
+    }
+
+    /// Waits until every shard could survive a failover again.
+    pub fn settle(&self) {
+        wait_until("every replica to follow its primary", || {
+            (0..self.shards()).all(|shard| match self.roles(Shard(shard)) {
+                (primary, Some(replica)) => {
+                    let stream = |node: &Server| node.info::<String>("master_replid");
+                    stream(primary) == stream(replica)
+                        && replica.info::<String>("master_link_status").is_some_and(|link| link == "up")
+                        && primary.try_query::<String>(&["INFO"]).is_ok_and(|info| info.contains("state=online"))
+                }
+                (_, None) => true,
+            }) || {
+                sleep(Duration::from_millis(100));
+                false
+            }
+        });
+        match self {
+            Self::Standalone(_) => {}
+            Self::Sentinel(set) => set.wait_until_settled(),
+            Self::Cluster(cluster) => cluster.wait_until_settled(),
+        }
+    }
+}
+
+/// Has a Sentinel look at its nodes every second instead of every ten, so that more faults fit
+/// in a run. Redis 6.2 cannot, and is only slower.
+pub fn hurry_sentinel(sentinel: &Server) {
+    let _ = sentinel.try_query::<()>(&["SENTINEL", "DEBUG", "INFO-PERIOD", "1000", "PUBLISH-PERIOD", "500"]);
+}
