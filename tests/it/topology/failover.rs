@@ -84,6 +84,14 @@ async fn a_cluster_replaces_a_primary_on_command() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_replica_takes_over_without_asking_its_primary() {
+    let take_over = |cluster: &Cluster, primary: &Server| {
+        cluster.replicas_of(primary)[0].run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
+    };
+    alone(in_a_cluster(|replicas| patient_cluster(replicas, Server::config()), take_over)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_release_that_only_the_old_primary_saw_is_sent_again() {
     let set = patient_sentinels(1, &Server::config(), Server::config().set("user app on >pw +@all"));
     let allow = |rule| set.sentinels().iter().for_each(|sentinel| sentinel.run(&["ACL", "SETUSER", "app", rule]));
