@@ -1,4 +1,33 @@
 //! A Redis lock for Rust services, in one attribute.
+//!
+//! ```no_run
+//! use lock_core::{LockError, Locker, distributed_lock};
+//!
+//! #[distributed_lock(key = "appoint:<live_id>:<uid>", ttl = "5s")]
+//! async fn appoint(live_id: u64, uid: u64) -> Result<(), LockError> {
+//!     // No other call with this live_id and uid is running, on any machine.
+//!     Ok(())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), LockError> {
+//!     Locker::connect("redis://127.0.0.1:6379").await?.install()?; // or set LOCK_REDIS_URL
+//!     appoint(7, 42).await
+//! }
+//! ```
+//!
+//! The lock is renewed for as long as the body runs, and the body is dropped if the lock is
+//! lost. **`ttl` never turns renewal off**: it is only how long a crashed holder blocks others.
+//!
+//! | to | see |
+//! | --- | --- |
+//! | lock a function | [`macro@distributed_lock`] |
+//! | lock a block, or hold a guard | [`Locker::lock`], [`Lock`], [`key!`] |
+//! | read the fencing token | [`current`], [`Lease`] |
+//! | handle a refusal or a loss | [`LockError`] |
+//! | test without Redis | [`Locker::in_memory`], [`Controls`] |
+//!
+//! The features are `tls` (on by default), `serde` for `replay`, and `metrics`.
 
 // In the order in which a call passes through them.
 mod locker;

@@ -42,6 +42,7 @@ impl Plan {
 
 /// The part of a call that does not depend on its body's type, and so is compiled once.
 /// Acquiring is boxed to keep the caller's future, and a long hold, small.
+#[allow(clippy::large_enum_variant, reason = "boxing the hold would cost every call an allocation")]
 enum Stage {
     Acquiring(Pin<Box<dyn Future<Output = Result<Holding, Denial>> + Send + Sync>>),
     Held(Holding),

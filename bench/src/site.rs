@@ -1,0 +1,72 @@
+//! The servers that a workload runs on.
+
+use std::time::Duration;
+
+use lock_test_support::{Cluster, Direction, Proxy, Server};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Servers {
+    Loopback,
+    Delayed,
+    Replicated,
+    Cluster,
+}
+
+pub enum Site {
+    /// The primary comes first.
+    Standalone {
+        servers: Vec<Server>,
+        proxy: Option<Proxy>,
+    },
+    Cluster(Cluster),
+}
+
+impl Site {
+    pub fn start(kind: Servers) -> Self {
+        if kind == Servers::Cluster {
+            return Self::Cluster(Cluster::start(0));
+        }
+        let mut servers = vec![Server::start()];
+        if kind == Servers::Replicated {
+            servers.push(Server::start());
+            servers[1].replica_of(&servers[0]);
+            servers[1].wait_for_sync(&servers[0]);
+        }
+        let proxy = (kind == Servers::Delayed).then(|| {
+            let proxy = Proxy::to(servers[0].port());
+            proxy.delay(Direction::Replies, Duration::from_millis(1));
+            proxy
+        });
+        Self::Standalone { servers, proxy }
+    }
+
+    pub fn servers(&self) -> &[Server] {
+        match self {
+            Self::Standalone { servers, .. } => servers,
+            Self::Cluster(cluster) => cluster.nodes(),
+        }
+    }
+
+    /// The URL of one server, as the peers take it.
+    pub fn node_url(&self) -> String {
+        match self {
+            Self::Standalone { proxy: Some(proxy), .. } => proxy.url(),
+            _ => self.servers()[0].url(),
+        }
+    }
+
+    pub fn url(&self) -> String {
+        match self {
+            Self::Cluster(cluster) => cluster.url(),
+            Self::Standalone { .. } => self.node_url(),
+        }
+    }
+
+    /// The CPU time that all its servers have used.
+    pub fn cpu(&self) -> Duration {
+        let used = |server: &Server| {
+            ["used_cpu_sys", "used_cpu_user"].map(|field| server.info::<f64>(field).expect("INFO cpu"))
+        };
+        Duration::from_secs_f64(self.servers().iter().flat_map(used).sum())
+    }
+}
