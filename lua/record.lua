@@ -103,17 +103,18 @@ end
 -- Reads a batch of keys in which those that are equal are adjacent. Calls `visit(key, value,
 -- first, last)` once for each run of them.
 local function for_each_key(count, visit)
-  local distinct, starts, runs = {}, {}, 0
-  for index = 1, count do
-    if KEYS[index] ~= distinct[runs] then
-      runs = runs + 1
-      distinct[runs], starts[runs] = KEYS[index], index
+  local keys, first = KEYS, 1
+  while first <= count do
+    -- One MGET for each stretch in which no key repeats, since a record can be large.
+    local last = first
+    while last < count and keys[last + 1] ~= keys[last] do last = last + 1 end
+    local stop = last
+    while stop < count and keys[stop + 1] == keys[last] do stop = stop + 1 end
+    local values = redis.call('MGET', unpack(keys, first, last))
+    for index = first, last do
+      visit(keys[index], values[index - first + 1], index, index == last and stop or index)
     end
-  end
-  starts[runs + 1] = count + 1
-  local values = redis.call('MGET', unpack(distinct))
-  for run = 1, runs do
-    visit(distinct[run], values[run], starts[run], starts[run + 1] - 1)
+    first = stop + 1
   end
 end
 

@@ -23,6 +23,7 @@ pages! {
     api: "docs/api.md",
     architecture: "docs/architecture.md",
     attribute: "docs/attribute.md",
+    deployment: "docs/deployment.md",
     examples: "docs/examples.md",
     guarantees: "docs/guarantees.md",
     lockctl: "docs/lockctl.md",

@@ -177,6 +177,11 @@ fn blocking(locker: &Locker, name: &str, id: u64, body: impl Future<Output = Res
     body.now_or_never().unwrap_or_else(|| bail!("a blocking call needs an empty body"))
 }
 
+/// As rslock pauses.
+async fn retry_pause() {
+    tokio::time::sleep(RETRY_DELAY.mul_f64(fastrand::f64())).await;
+}
+
 async fn by_hand(
     connection: &mut MultiplexedConnection,
     release: &Script,
@@ -192,7 +197,7 @@ async fn by_hand(
         let mut set = redis::cmd("SET");
         set.arg(key).arg(&owner).arg("NX").arg("PX").arg(TTL.as_millis() as u64);
         while !set.query_async::<bool>(connection).await? {
-            tokio::time::sleep(RETRY_DELAY.mul_f64(fastrand::f64())).await;
+            retry_pause().await;
         }
     }
     body.await?;
@@ -212,13 +217,27 @@ async fn by_provider(
         Ok(handle.release().await?)
     }
 
+    /// Its lock and its read lock do not wait, even when asked to.
+    async fn retrying<H, F: Future<Output = LockResult<Option<H>>>>(attempt: impl Fn() -> F) -> Result<H> {
+        loop {
+            match attempt().await? {
+                Some(handle) => return Ok(handle),
+                None => retry_pause().await,
+            }
+        }
+    }
+
     let key = target.key();
     match target.access {
         Access::ReadWrite if target.reads => {
-            under(provider.create_reader_writer_lock(&key).acquire_read(None).await?, body).await
+            let lock = provider.create_reader_writer_lock(&key);
+            under(retrying(|| lock.try_acquire_read()).await?, body).await
         }
         Access::ReadWrite => under(provider.create_reader_writer_lock(&key).acquire_write(None).await?, body).await,
         Access::Permits(permits) => under(provider.create_semaphore(&key, permits).acquire(None).await?, body).await,
-        _ => under(provider.create_lock(&key).acquire(None).await?, body).await,
+        _ => {
+            let lock = provider.create_lock(&key);
+            under(retrying(|| lock.try_acquire()).await?, body).await
+        }
     }
 }

@@ -34,16 +34,25 @@ impl Clock {
     }
 
     fn sleep(self, until: Moment) -> Option<Sleep> {
-        let left = (until - self.now()).min(LONGEST_SLEEP);
-        // tokio tells that a runtime has no timers only by panicking.
-        if matches!(self, Self::Tokio(_))
-            && home::callers_runtime().is_some()
-            && let Ok(sleep) = catch_unwind(|| tokio::time::sleep(left))
-        {
-            return Some(sleep);
-        }
-        let _home = home::runtime().ok()?.enter();
-        Some(tokio::time::sleep(left))
+        let _home;
+        let deadline = match self {
+            Self::Real(origin) => {
+                _home = home::runtime().ok()?.enter();
+                origin + (until - Moment(0)).min(LONGEST_SLEEP)
+            }
+            Self::Tokio(_) => {
+                let left = (until - self.now()).min(LONGEST_SLEEP);
+                // tokio tells that a runtime has no timers only by panicking.
+                if home::callers_runtime().is_some()
+                    && let Ok(sleep) = catch_unwind(|| tokio::time::sleep(left))
+                {
+                    return Some(sleep);
+                }
+                _home = home::runtime().ok()?.enter();
+                Instant::now() + left
+            }
+        };
+        Some(tokio::time::sleep_until(deadline.into()))
     }
 
     pub async fn sleep_until(self, until: Moment) {

@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -46,7 +47,7 @@ struct Frame {
     /// The end of `max_hold`.
     ends_at: AtomicI64,
     ended: AtomicBool,
-    watchers: AtomicU64,
+    watchers: AtomicU32,
 }
 
 /// The lock that a call holds: its fencing tokens, and whether it is still held.
@@ -80,7 +81,7 @@ impl Lease {
         let time = self.0.engine.stamp();
         match self.standing(time).0 {
             Standing::Held { until } | Standing::InDoubt { until } => {
-                (until - time.at).min(self.0.parts[self.0.first].seat.terms.ttl)
+                (until - time.at).min(self.first_seat().terms.ttl.get())
             }
             Standing::Lost(_) => Duration::ZERO,
         }
@@ -99,12 +100,12 @@ impl Lease {
     }
 
     pub(crate) fn new(engine: Arc<Engine>, parts: SmallVec<[Part; 1]>, first: usize, enclosing: Option<Self>) -> Self {
-        let (ends_at, ended, watchers) = (AtomicI64::new(Moment::NEVER.0), AtomicBool::new(false), AtomicU64::new(0));
+        let (ends_at, ended, watchers) = (AtomicI64::new(Moment::NEVER.0), AtomicBool::new(false), AtomicU32::new(0));
         Self(Arc::new(Frame { engine, parts, first, enclosing, ends_at, ended, watchers }))
     }
 
-    pub(crate) fn first_key(&self) -> &Arc<str> {
-        &self.0.parts[self.0.first].seat.key.text
+    pub(crate) fn first_seat(&self) -> &Arc<Seat> {
+        &self.0.parts[self.0.first].seat
     }
 
     /// The nearest hold on `key` in this call or an enclosing one, through `engine` if given.
@@ -133,28 +134,28 @@ impl Lease {
         }
     }
 
-    /// The worst standing among its keys, and the key that has it.
-    pub(crate) fn standing(&self, time: Stamp) -> (Standing, &Arc<str>) {
+    /// The worst standing among its keys, and the seat that has it.
+    pub(crate) fn standing(&self, time: Stamp) -> (Standing, &Arc<Seat>) {
         self.survey(time, None)
     }
 
-    fn survey(&self, time: Stamp, watcher: Option<(WatcherId, &Waker)>) -> (Standing, &Arc<str>) {
+    fn survey(&self, time: Stamp, watcher: Option<(WatcherId, &Waker)>) -> (Standing, &Arc<Seat>) {
         let mut earliest = self.ends_at();
         if earliest <= time.at {
-            return (Standing::Lost(Loss::MaxHold), self.first_key());
+            return (Standing::Lost(Loss::MaxHold), self.first_seat());
         }
         let mut doubted = None;
         for Part { seat, .. } in &self.0.parts {
             match seat.standing(time.at, time.epoch, watcher) {
                 Standing::Held { until } => earliest = earliest.min(until),
-                Standing::InDoubt { until } => (earliest, doubted) = (earliest.min(until), Some(&seat.key.text)),
-                lost => return (lost, &seat.key.text),
+                Standing::InDoubt { until } => (earliest, doubted) = (earliest.min(until), Some(seat)),
+                lost => return (lost, seat),
             }
         }
         match doubted {
-            _ if self.0.ended.load(Ordering::SeqCst) => (Standing::Lost(Loss::Ended), self.first_key()),
-            Some(key) => (Standing::InDoubt { until: earliest }, key),
-            None => (Standing::Held { until: earliest }, self.first_key()),
+            _ if self.0.ended.load(Ordering::SeqCst) => (Standing::Lost(Loss::Ended), self.first_seat()),
+            Some(seat) => (Standing::InDoubt { until: earliest }, seat),
+            None => (Standing::Held { until: earliest }, self.first_seat()),
         }
     }
 }
@@ -163,7 +164,7 @@ impl fmt::Debug for Lease {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("Lease")
-            .field("key", self.first_key())
+            .field("key", &self.first_seat().key.text)
             .field("token", &self.token())
             .finish_non_exhaustive()
     }
@@ -195,11 +196,11 @@ impl Watcher {
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Standing {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let frame = &self.lease.0;
         let id = *self.id.get_or_insert_with(|| {
             frame.watchers.fetch_add(1, Ordering::SeqCst);
-            WatcherId(NEXT_ID.fetch_add(1, Ordering::Relaxed))
+            WatcherId(NonZeroU64::MIN.saturating_add(NEXT_ID.fetch_add(1, Ordering::Relaxed)))
         });
         if self.max_hold.poll(frame.engine.clock, self.lease.ends_at(), cx).is_ready() {
             return Standing::Lost(Loss::MaxHold);

@@ -9,6 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::call::{self, Plan};
 use crate::kind::{self, Accepts, Exclusive, Guardable};
 use crate::terms::Mode;
+use crate::timing::Length;
 use crate::{Guard, Key, LockError, Locker, OnLost, home};
 
 /// A lock that is yet to be taken. [`Locker::lock`] and [`Locker::lock_all`] make one.
@@ -52,7 +53,7 @@ impl<K> Lock<K> {
     /// **The lease is always renewed.** To limit how long the lock is held, use
     /// [`max_hold`](Self::max_hold).
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.plan.terms.ttl = ttl;
+        self.plan.terms.ttl = Length::new(ttl);
         self
     }
 
@@ -77,13 +78,13 @@ impl<K> Lock<K> {
     /// Keeps the key taken this long from acquisition, even after a crash. The call still
     /// returns as soon as its body does.
     pub fn min_hold(mut self, least: Duration) -> Self {
-        self.plan.terms.min_hold = Some(least);
+        self.plan.terms.min_hold = Some(Length::new(least));
         self
     }
 
     /// Ends the lease this long after the body starts, which stops the body as a loss does.
     pub fn max_hold(mut self, most: Duration) -> Self {
-        self.plan.terms.max_hold = Some(most);
+        self.plan.terms.max_hold = Some(Length::new(most));
         self
     }
 
@@ -183,7 +184,7 @@ impl Lock<kind::Single> {
     /// After a body returns `Ok`, other `once` calls on this key get
     /// [`LockError::AlreadyDone`] for this long.
     pub fn once(mut self, window: Duration) -> Lock<kind::Once> {
-        self.plan.terms.once = Some(window);
+        self.plan.terms.once = Some(Length::new(window));
         self.into_kind()
     }
 

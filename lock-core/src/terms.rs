@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::timing;
+use crate::timing::{self, Length};
 
 const MIN_TTL: Duration = Duration::from_millis(100);
 const MAX_TTL: Duration = Duration::from_hours(24);
@@ -69,15 +69,21 @@ pub enum OnLost {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Terms {
     pub mode: Mode,
-    pub ttl: Duration,
-    pub once: Option<Duration>,
-    pub min_hold: Option<Duration>,
-    pub max_hold: Option<Duration>,
+    pub ttl: Length,
+    pub once: Option<Length>,
+    pub min_hold: Option<Length>,
+    pub max_hold: Option<Length>,
 }
 
 impl Default for Terms {
     fn default() -> Self {
-        Self { mode: Mode::Exclusive, ttl: Duration::from_secs(30), once: None, min_hold: None, max_hold: None }
+        Self {
+            mode: Mode::Exclusive,
+            ttl: Length::new(Duration::from_secs(30)),
+            once: None,
+            min_hold: None,
+            max_hold: None,
+        }
     }
 }
 
@@ -89,19 +95,20 @@ impl Terms {
 
     /// The lease to ask for: a crashed holder blocks others no longer than its `max_hold`.
     pub fn lease(&self) -> Duration {
-        self.max_hold.map_or(self.ttl, |most| (most + timing::drift_margin(most)).clamp(MIN_TTL, self.ttl))
+        let (ttl, max_hold) = (self.ttl.get(), self.max_hold.map(Length::get));
+        max_hold.map_or(ttl, |most| (most + timing::drift_margin(most)).max(MIN_TTL).min(ttl))
     }
 
     pub fn validate(&self) -> Result<(), String> {
-        if !(MIN_TTL..=MAX_TTL).contains(&self.ttl) {
-            return Err(format!("ttl must be from 100 ms to 24 h, not {:?}", self.ttl));
+        if !(MIN_TTL..=MAX_TTL).contains(&self.ttl.get()) {
+            return Err(format!("ttl must be from 100 ms to 24 h, not {:?}", self.ttl.get()));
         }
         for (option, span) in [("once", self.once), ("min_hold", self.min_hold), ("max_hold", self.max_hold)] {
-            if let Some(span) = span.filter(|span| !(MIN_SPAN..=MAX_SPAN).contains(span)) {
+            if let Some(span) = span.map(Length::get).filter(|span| !(MIN_SPAN..=MAX_SPAN).contains(span)) {
                 return Err(format!("{option} must be from 1 ms to 10 years, not {span:?}"));
             }
         }
-        match (self.mode, self.min_hold.zip(self.max_hold)) {
+        match (self.mode, self.min_hold.map(Length::get).zip(self.max_hold.map(Length::get))) {
             (Mode::Permits(permits), _) if !(1..=MAX_PERMITS).contains(&permits) => {
                 Err(format!("permits must be from 1 to {MAX_PERMITS}, not {permits}"))
             }

@@ -1,5 +1,6 @@
 //! Instants, and the timing decisions, which are pure functions of them.
 
+use std::num::NonZeroU64;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
@@ -54,6 +55,20 @@ impl Sub for Moment {
     /// Zero if `earlier` is in fact later.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+/// A duration in half the space, `Option` included: every held lock keeps several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Length(NonZeroU64);
+
+impl Length {
+    pub fn new(duration: Duration) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(nanos(duration).unsigned_abs()))
+    }
+
+    pub fn get(self) -> Duration {
+        Duration::from_nanos(self.0.get() - 1)
     }
 }
 

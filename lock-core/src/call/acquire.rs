@@ -106,19 +106,25 @@ pub(crate) async fn acquire(mut plan: Plan, reentry: Reentry) -> Result<Holding,
 
 /// Checks the plan and sorts its keys. Returns the locker, and where the first key written went.
 fn prepare(plan: &mut Plan) -> Result<(Locker, usize), LockError> {
-    let Some(first) = plan.keys.first().cloned() else {
+    if plan.keys.is_empty() {
         return Err(LockError::invalid("there are no keys to lock; is a collection empty?"));
-    };
+    }
     plan.keys.iter().try_for_each(Key::validate)?;
-    plan.keys.sort_unstable_by(|a, b| a.text.cmp(&b.text));
-    plan.keys.dedup();
-    let invalid = |cause| LockError::invalid(cause).about(&first.text);
+    let mut first = 0;
+    if plan.keys.len() > 1 {
+        let written_first = plan.keys[0].text.clone();
+        plan.keys.sort_unstable_by(|a, b| a.text.cmp(&b.text));
+        plan.keys.dedup();
+        first = plan.keys.partition_point(|key| key.text < written_first);
+    }
+    let subject = &plan.keys[first].text;
+    let invalid = |cause| LockError::invalid(cause).about(subject);
     if plan.keys.len() > MAX_KEYS {
         return Err(invalid(format!("a call takes at most {MAX_KEYS} keys, not {}", plan.keys.len())));
     }
     plan.terms.validate().map_err(invalid)?;
-    let locker = plan.locker.take().map_or_else(Locker::current, Ok).map_err(|error| error.about(&first.text))?;
-    Ok((locker, plan.keys.partition_point(|key| key.text < first.text)))
+    let locker = plan.locker.take().map_or_else(Locker::current, Ok).map_err(|error| error.about(subject))?;
+    Ok((locker, first))
 }
 
 struct Attempt<'a> {
@@ -140,7 +146,8 @@ impl Attempt<'_> {
             let parts = self.take_keys().await?;
             self.time = self.seats.engine.stamp();
             let lease = Lease::new(self.seats.engine.clone(), parts, self.first, self.enclosing.clone());
-            let (standing, key) = lease.standing(self.time);
+            let (standing, seat) = lease.standing(self.time);
+            let key = &seat.key.text;
             let standing = match standing {
                 Standing::InDoubt { .. } => Box::pin(self.settled(&lease)).await,
                 standing => standing,
@@ -176,7 +183,7 @@ impl Attempt<'_> {
     }
 
     fn limit_hold(&self, lease: &Lease) {
-        let Some(ends_at) = self.terms.max_hold.map(|most| self.time.at + most) else { return };
+        let Some(ends_at) = self.terms.max_hold.map(|most| self.time.at + most.get()) else { return };
         lease.end_at(ends_at);
         for seat in self.seats.seats.iter().filter(|seat| !seat.has_left()) {
             self.seats

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use smallvec::SmallVec;
+use thin_vec::ThinVec;
 use tracing::Span;
 
 use super::reentry::Pass;
@@ -15,35 +16,41 @@ use crate::table::{Ending, Loss, Seat, Standing};
 use crate::timing::Moment;
 use crate::{LockError, OnLost, context};
 
+#[derive(Clone, Copy, Debug)]
+enum Progress {
+    Acquiring,
+    Running,
+    Left,
+}
+
 /// The seats that a call has taken. Dropping them gives each one up.
 pub(super) struct Seats {
     pub engine: Arc<Engine>,
     pub seats: SmallVec<[Arc<Seat>; 1]>,
     /// For the keys that an enclosing call holds.
-    pub passes: Vec<Pass>,
-    /// What dropping counts as; `None` once every seat has left.
-    pub if_dropped: Option<Ending>,
+    pub passes: ThinVec<Pass>,
+    progress: Progress,
 }
 
 impl Seats {
     pub fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, seats: SmallVec::new(), passes: Vec::new(), if_dropped: Some(Ending::Unused) }
+        Self { engine, seats: SmallVec::new(), passes: ThinVec::new(), progress: Progress::Acquiring }
     }
 
     pub fn leave_from(&self, first: usize, ending: &Ending, lane: Lane, time: Stamp) {
-        for seat in self.seats.iter().skip(first).filter(|seat| !seat.has_left()) {
+        for seat in self.seats.iter().skip(first) {
             self.engine.apply(&seat.key, lane, time, |entry, step| entry.leave(seat, ending, step));
         }
     }
 
     pub fn leave(&mut self, ending: &Ending, lane: Lane, time: Stamp) {
-        self.if_dropped = None;
+        self.progress = Progress::Left;
         self.leave_from(0, ending, lane, time);
         self.passes.clear();
     }
 
     /// Waits until every release has been answered, telling `on_gone` of any hold that was missing.
-    pub fn poll_released(&mut self, cx: &mut Context<'_>, mut on_gone: impl FnMut(&Seat)) -> Poll<()> {
+    pub fn poll_released(&mut self, cx: &mut Context<'_>, mut on_gone: impl FnMut(&Arc<Seat>)) -> Poll<()> {
         while let Some(seat) = self.seats.last() {
             match seat.poll_released(cx.waker()) {
                 None => return Poll::Pending,
@@ -58,10 +65,13 @@ impl Seats {
 
 impl Drop for Seats {
     fn drop(&mut self) {
-        if let Some(ending) = self.if_dropped.take() {
-            // The caller's runtime may be the very thing that is being dropped.
-            self.leave(&ending, Lane::Home, self.engine.stamp());
-        }
+        let ending = match self.progress {
+            Progress::Acquiring => Ending::Unused,
+            Progress::Running => Ending::Unfinished,
+            Progress::Left => return,
+        };
+        // The caller's runtime may be the very thing that is being dropped.
+        self.leave(&ending, Lane::Home, self.engine.stamp());
     }
 }
 
@@ -70,12 +80,13 @@ pub(crate) struct Holding {
     watcher: Watcher,
     seats: Seats,
     site: Site,
-    span: Span,
+    /// `None` unless a subscriber wants it.
+    span: Option<Box<Span>>,
     on_lost: OnLost,
     started_at: Moment,
     ended_at: Option<Moment>,
     outcome: Outcome,
-    lost_key: Option<Arc<str>>,
+    lost_seat: Option<Arc<Seat>>,
 }
 
 impl Holding {
@@ -87,8 +98,8 @@ impl Holding {
         on_lost: OnLost,
         started_at: Moment,
     ) -> Self {
-        seats.if_dropped = Some(Ending::Unfinished);
-        let watcher = Watcher::new(lease);
+        seats.progress = Progress::Running;
+        let (watcher, span) = (Watcher::new(lease), (!span.is_disabled()).then(|| Box::new(span)));
         Self {
             watcher,
             seats,
@@ -98,7 +109,7 @@ impl Holding {
             started_at,
             ended_at: None,
             outcome: Outcome::Dropped,
-            lost_key: None,
+            lost_seat: None,
         }
     }
 
@@ -108,7 +119,7 @@ impl Holding {
 
     /// Runs code as the body: it sees the lease, and its nested calls re-enter.
     pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
-        let _span = self.span.enter();
+        let _span = self.span.as_deref().map(Span::enter);
         context::with_lease(self.lease(), body)
     }
 
@@ -135,8 +146,8 @@ impl Holding {
     pub fn end(&mut self, ending: Option<Ending>) {
         let time = self.seats.engine.stamp();
         self.outcome = match (&ending, self.lease().standing(time)) {
-            (_, (Standing::Lost(loss), key)) => {
-                self.lost_key = Some(key.clone());
+            (_, (Standing::Lost(loss), seat)) => {
+                self.lost_seat = Some(seat.clone());
                 Outcome::Lost(loss)
             }
             (None, _) => Outcome::Lost(Loss::Expired),
@@ -159,7 +170,7 @@ impl Holding {
         }
         self.seats.poll_released(cx, |seat| {
             if !matches!(self.outcome, Outcome::Lost(_)) {
-                (self.outcome, self.lost_key) = (Outcome::Lost(Loss::Gone), Some(seat.key.text.clone()));
+                (self.outcome, self.lost_seat) = (Outcome::Lost(Loss::Gone), Some(seat.clone()));
             }
         })
     }
@@ -184,7 +195,7 @@ impl Holding {
     }
 
     fn subject(&self) -> &str {
-        self.lost_key.as_deref().unwrap_or(self.lease().first_key())
+        &self.lost_seat.as_ref().unwrap_or(self.lease().first_seat()).key.text
     }
 }
 

@@ -26,6 +26,7 @@ pub(super) fn turn<'a>(
                     engine.apply(&seat.key, Lane::Caller, engine.stamp(), |entry, step| entry.join(seat, step));
                     continue;
                 }
+                Turn::Bidding => return Poll::Pending,
                 Turn::Waiting => {}
             }
             let mut alarm = give_up_at;

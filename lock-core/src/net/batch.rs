@@ -79,7 +79,11 @@ impl<'a> Encoder<'a> {
 
     pub fn encode(&mut self, mut jobs: Vec<Job>, stamp: Stamp, grants_by_push: bool) -> (Pipeline, Batch) {
         // No two jobs here depend on their order: an owner has one acquire or release at a time.
-        jobs.sort_unstable_by_key(|job| (job.slot, self.shape(job), job.request.key.hash));
+        jobs.sort_by_cached_key(|job| {
+            let shape = self.shape(job);
+            // The scripts want equal keys adjacent.
+            (job.slot, shape, if shape == Shape::Sets { 0 } else { job.request.key.hash })
+        });
         let (mut commands, mut runs) = (Pipeline::with_capacity(jobs.len() + 2), SmallVec::new());
         let mut rest = &jobs[..];
         while let [first, others @ ..] = rest {

@@ -120,19 +120,16 @@ impl Node {
         work: T,
         send: fn(&Link, T) -> Option<T>,
     ) -> Option<T> {
-        let find = |links: &[(runtime::Id, Arc<Link>)]| {
-            links.iter().find(|(id, _)| *id == runtime.id()).map(|(_, link)| link.clone())
-        };
-        let existing = find(&self.links.read());
-        if let Some(link) = existing {
-            return send(&link, work);
+        let wanted = |(id, _): &&(runtime::Id, Arc<Link>)| *id == runtime.id();
+        if let Some((_, link)) = self.links.read().iter().find(wanted) {
+            return send(link, work);
         }
         let mut links = self.links.write();
         if self.is_retired() {
             return Some(work);
         }
-        let (link, is_new) = match find(&links) {
-            Some(link) => (link, false),
+        let (link, is_new) = match links.iter().find(wanted) {
+            Some((_, link)) => (link.clone(), false),
             None => {
                 let lane = if runtime.id() == store.home.id() { Lane::Home } else { Lane::Caller };
                 let link = Link::new(self.clone(), store.clone(), lane);

@@ -9,7 +9,7 @@ use super::seat::{Refusal, Seat};
 use super::{Leases, Step};
 use crate::store::{Acquire, Action, Answer, Fault, IfBusy, Owner, Push, Reach, Stamp};
 use crate::terms::Mode;
-use crate::timing::{self, Moment};
+use crate::timing::{self, Length, Moment};
 
 /// News that came while a request was in flight, and may make its answer stale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -120,7 +120,7 @@ impl Bid {
             mode: terms.mode,
             lease: terms.lease(),
             tokens,
-            min_hold: terms.min_hold,
+            min_hold: terms.min_hold.map(Length::get),
             once: terms.once.is_some(),
             round: self.sent,
             if_busy,

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use thin_vec::ThinVec;
+
 use super::bid::{Bid, Nudge, Verdict};
 use super::grant::Grant;
 use super::queue::Queue;
@@ -25,7 +27,7 @@ pub(crate) struct Entry {
     pub(super) queue: Queue,
     bid: Option<Box<Bid>>,
     /// Single attempts at further permits, so that a semaphore fills in a few round trips.
-    spare_bids: Vec<Bid>,
+    spare_bids: ThinVec<Bid>,
     grants: Vec<Grant>,
     releases: Vec<Release>,
     /// The timer that is set for it, and who keeps that timer.
@@ -46,7 +48,7 @@ impl Entry {
             key,
             queue: Queue::default(),
             bid: None,
-            spare_bids: Vec::new(),
+            spare_bids: ThinVec::new(),
             grants: Vec::new(),
             releases: Vec::new(),
             timer: (Moment::NEVER, 0),
@@ -158,6 +160,7 @@ impl Entry {
             self.spare_bids.iter().position(|bid| bid.owner == owner).map(|index| self.spare_bids.swap_remove(index));
         let is_spare = spare.is_some();
         let Some(mut bid) = spare.map(Box::new).or_else(|| self.bid.take_if(|bid| bid.owner == owner)) else { return };
+        bid.sponsor.note_answer(step.effects);
         match bid.on_answer(answer, &mut self.queue, step) {
             Verdict::Open if !is_spare => self.bid = Some(bid),
             Verdict::Won(grant) => {
@@ -276,14 +279,17 @@ impl Entry {
     /// Answers the waiters that can be answered without the store. Returns whether to repeat.
     fn settle_front(&mut self, step: &mut Step<'_>) -> bool {
         self.admit(step);
-        let front = self.queue.front(step).cloned();
         let waiting = self.queue.len();
-        let blocked = front.as_ref().is_some_and(|seat| self.blocks_locally(seat.terms.mode, step.now));
-        let wanted_by = front.as_ref().filter(|_| !blocked);
+        if waiting == 0 && self.bid.is_none() {
+            return false;
+        }
+        let front = self.queue.front(step);
+        let blocked = front.is_some_and(|seat| blocks_locally(&self.grants, seat.terms.mode, step.now));
+        let wanted_by = front.filter(|_| !blocked);
         let unwanted = self.bid.take_if(|bid| !bid.is_in_flight() && !wanted_by.is_some_and(|seat| bid.adapt_to(seat)));
+        let front_is_once = front.is_some_and(|seat| seat.terms.once.is_some());
         self.abandon(unwanted, step);
-        if front.is_some_and(|seat| seat.terms.once.is_some())
-            && let Some(value) = self.releases.iter().find_map(|release| release.pending_marker(step.now))
+        if front_is_once && let Some(value) = self.releases.iter().find_map(|release| release.pending_marker(step.now))
         {
             self.queue.refuse_leading(&Refusal::Done(value.clone()), step, |seat| seat.terms.once.is_some());
         } else if blocked {
@@ -294,32 +300,35 @@ impl Entry {
         self.queue.len() < waiting
     }
 
-    /// Whether this process's own holds leave no room. A writer behind local readers is not
-    /// counted: it queues in the store, so that readers elsewhere queue behind it.
-    fn blocks_locally(&self, mode: Mode, now: Moment) -> bool {
-        let held =
-            || self.grants.iter().filter(|grant| !grant.users.is_empty() && grant.may_be_held(now)).map(Grant::mode);
-        match held().next() {
-            Some(Mode::Exclusive) => true,
-            Some(Mode::Permits(_)) => !mode.fits_beside(mode, held().filter(|held| *held == mode).count()),
-            _ => false,
-        }
-    }
-
     fn place_bid(&mut self, step: &mut Step<'_>) {
-        let Some(front) = self.queue.front(step).cloned() else { return };
-        if self.bid.as_ref().is_some_and(|bid| !bid.is_due(step.now)) || self.blocks_locally(front.terms.mode, step.now)
+        let Some(front) = self.queue.front(step) else { return };
+        if self.bid.as_ref().is_some_and(|bid| !bid.is_due(step.now))
+            || blocks_locally(&self.grants, front.terms.mode, step.now)
         {
             return;
         }
-        let if_busy = if front.state().patience != Patience::Waiting { IfBusy::GiveUp } else { IfBusy::Queue };
+        let mut state = front.state();
+        let if_busy = if state.patience != Patience::Waiting { IfBusy::GiveUp } else { IfBusy::Queue };
         // A single attempt must not overtake this process's own release and find the key taken.
         if if_busy == IfBusy::GiveUp
             && self.releases.iter().any(|release| release.is_in_flight() && !release.is_confirmed())
         {
             return;
         }
-        let bid = self.bid.get_or_insert_with(|| Box::new(Bid::new(Owner(step.ids.next()), front)));
+        state.awaits_first_answer |= self.bid.is_none();
+        drop(state);
+        let bid = self.bid.get_or_insert_with(|| Box::new(Bid::new(Owner(step.ids.next()), front.clone())));
         bid.send(if_busy, &self.queue, self.grants.len(), step);
+    }
+}
+
+/// Whether this process's own holds leave no room. A writer behind local readers is not
+/// counted: it queues in the store, so that readers elsewhere queue behind it.
+fn blocks_locally(grants: &[Grant], mode: Mode, now: Moment) -> bool {
+    let held = || grants.iter().filter(|grant| !grant.users.is_empty() && grant.may_be_held(now)).map(Grant::mode);
+    match held().next() {
+        Some(Mode::Exclusive) => true,
+        Some(Mode::Permits(_)) => !mode.fits_beside(mode, held().filter(|held| *held == mode).count()),
+        _ => false,
     }
 }

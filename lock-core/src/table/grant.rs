@@ -226,7 +226,7 @@ impl Grant {
         let Some(user) = self.users.first() else { return };
         step.notice(user, Notice::Renewed);
         let held = step.now - self.granted_at;
-        if !self.reported_long && held >= user.terms.ttl * LONG_HOLD_TTLS {
+        if !self.reported_long && held >= user.terms.ttl.get() * LONG_HOLD_TTLS {
             self.reported_long = true;
             step.notice(user, Notice::LongHold(held));
         }

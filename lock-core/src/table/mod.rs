@@ -89,10 +89,13 @@ impl Step<'_> {
     }
 }
 
+/// From an entry's `timer` to the hash of its key.
+type Timers = BTreeMap<(Moment, u64), u64>;
+
 #[derive(Debug)]
 struct Shard {
     entries: HashTable<Box<Entry>>,
-    timers: BTreeMap<(Moment, u64), TableKey>,
+    timers: Timers,
     ids: Ids,
 }
 
@@ -186,12 +189,13 @@ impl Table {
     pub fn due(&self, now: Moment) -> (Vec<TableKey>, Moment) {
         let (mut keys, mut next) = (Vec::new(), Moment::NEVER);
         for shard in &self.shards {
-            for (&(at, _), key) in &shard.lock().timers {
+            let shard = shard.lock();
+            for (&timer @ (at, _), &hash) in &shard.timers {
                 if now < at {
                     next = next.min(at);
                     break;
                 }
-                keys.push(key.clone());
+                keys.extend(shard.entries.find(hash, |entry| entry.timer == timer).map(|entry| entry.key.clone()));
             }
         }
         (keys, next)
@@ -210,7 +214,7 @@ impl Table {
     }
 }
 
-fn set_timer(entry: &mut Entry, due: Moment, timers: &mut BTreeMap<(Moment, u64), TableKey>, step: &mut Step<'_>) {
+fn set_timer(entry: &mut Entry, due: Moment, timers: &mut Timers, step: &mut Step<'_>) {
     let (set_for, keeper) = entry.timer;
     // A timer that fires early does no harm, so it is never moved later.
     let moves = due < set_for || set_for <= step.now;
@@ -220,7 +224,7 @@ fn set_timer(entry: &mut Entry, due: Moment, timers: &mut BTreeMap<(Moment, u64)
             timers.remove(&entry.timer);
             entry.timer = (due, step.ids.next());
             if due != Moment::NEVER {
-                timers.insert(entry.timer, entry.key.clone());
+                timers.insert(entry.timer, entry.key.hash);
                 step.effects.timer = Some(step.effects.timer.map_or(due, |other| other.min(due)));
             }
         }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use thin_vec::ThinVec;
+
 use super::Step;
 use super::seat::{Patience, Phase, Refusal, Seat};
 use crate::timing;
@@ -11,8 +13,9 @@ use crate::timing;
 pub(super) struct Queue {
     /// By ticket. A seat that leaves from the middle stays until it is trimmed.
     seats: VecDeque<Arc<Seat>>,
-    overdue: Vec<Arc<Seat>>,
+    overdue: ThinVec<Arc<Seat>>,
     waiting: usize,
+    roll_called: bool,
 }
 
 fn is_queued(seat: &Seat) -> bool {
@@ -65,7 +68,7 @@ impl Queue {
 
     /// The first waiter, passing over those that did not answer a roll call.
     pub fn front(&mut self, step: &mut Step<'_>) -> Option<&Arc<Seat>> {
-        loop {
+        while self.roll_called || self.seats.len() > self.waiting {
             let mut state = self.seats.front()?.state();
             let was_waiting = match state.phase {
                 Phase::Queued { called_at: Some(at) } if at + timing::take_up_time(state.lapses) <= step.now => {
@@ -93,7 +96,8 @@ impl Queue {
     }
 
     /// Wakes every waiter, so that all the frozen ones time out together, not one by one.
-    pub fn call_roll(&self, step: &mut Step<'_>) {
+    pub fn call_roll(&mut self, step: &mut Step<'_>) {
+        self.roll_called = true;
         for seat in &self.seats {
             let mut state = seat.state();
             if let Phase::Queued { called_at: None } = state.phase {

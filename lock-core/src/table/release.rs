@@ -7,7 +7,7 @@ use super::seat::{Phase, Seat};
 use super::{Step, TableKey};
 use crate::store::{Action, Answer, Fault, Marker, Owner, Reach, Stored};
 use crate::terms::Terms;
-use crate::timing::{self, Moment};
+use crate::timing::{self, Length, Moment};
 
 /// How a call ends its hold.
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ impl Release {
             marker: None,
             caller: None,
             send_at: Some(now),
-            pointless_at: now + lease.max(timing::QUEUE_LIFE).max(terms.min_hold.unwrap_or_default()),
+            pointless_at: now + lease.max(timing::QUEUE_LIFE).max(terms.min_hold.map(Length::get).unwrap_or_default()),
             sent: 0,
             held_until: None,
             confirmed: false,
@@ -67,7 +67,7 @@ impl Release {
             (self.keep_min_hold, self.held_until) = (seat.terms.min_hold.is_some(), Some(deadline));
         }
         if let (Ending::Succeeded(value), Some(life)) = (ending, seat.terms.once) {
-            self.marker = Some((value.clone(), now + life));
+            self.marker = Some((value.clone(), now + life.get()));
         }
         self.caller = Some(seat.clone());
         self

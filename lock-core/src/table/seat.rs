@@ -4,6 +4,7 @@
 //! the table. The table's lock is always taken before a seat's.
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -90,6 +91,8 @@ pub(super) enum Phase {
 
 /// What a waiter finds when it is polled.
 pub(crate) enum Turn {
+    /// It will be woken by an answer that is on its way.
+    Bidding,
     Waiting,
     Lapsed,
     Granted(i64),
@@ -98,11 +101,11 @@ pub(crate) enum Turn {
 
 /// Tells apart the futures that watch one seat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct WatcherId(pub u64);
+pub(crate) struct WatcherId(pub NonZeroU64);
 
 impl WatcherId {
     /// The call itself, while it waits for the lock or for its release.
-    const CALLER: Self = Self(0);
+    const CALLER: Self = Self(NonZeroU64::MAX);
 }
 
 /// A seat that is not `Waiting` is overdue: it stays only for the answer to a request.
@@ -121,6 +124,8 @@ pub(super) struct SeatState {
     pub owner: Owner,
     pub lapses: u32,
     pub patience: Patience,
+    /// A bid was opened for it. It would wait for that answer anyway, so it needs no timer yet.
+    pub awaits_first_answer: bool,
     wakers: SmallVec<[(WatcherId, Waker); 1]>,
 }
 
@@ -155,12 +160,26 @@ pub(crate) struct Seat {
 impl Seat {
     pub(super) fn new(key: TableKey, terms: Terms, site: Site, ticket: u64, if_busy: IfBusy) -> Self {
         let patience = if if_busy == IfBusy::GiveUp { Patience::OneAttempt } else { Patience::Waiting };
-        let state = SeatState { phase: Phase::Lapsed, owner: Owner(0), lapses: 0, patience, wakers: SmallVec::new() };
+        let state = SeatState {
+            phase: Phase::Lapsed,
+            owner: Owner(0),
+            lapses: 0,
+            patience,
+            awaits_first_answer: false,
+            wakers: SmallVec::new(),
+        };
         Self { key, terms, site, ticket, state: Mutex::new(state) }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, SeatState> {
         self.state.lock()
+    }
+
+    pub(super) fn note_answer(&self, effects: &mut Effects) {
+        let mut state = self.state();
+        if std::mem::take(&mut state.awaits_first_answer) {
+            state.wake(effects);
+        }
     }
 
     /// Takes up an offer if there is one.
@@ -170,7 +189,7 @@ impl Seat {
             Phase::Queued { called_at } => {
                 *called_at = None;
                 state.watch(WatcherId::CALLER, waker);
-                Turn::Waiting
+                if state.awaits_first_answer { Turn::Bidding } else { Turn::Waiting }
             }
             &mut Phase::Offered { token, tenure, .. } => {
                 state.phase = Phase::Holding(tenure);

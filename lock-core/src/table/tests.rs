@@ -11,6 +11,7 @@ use super::*;
 use crate::observe::Site;
 use crate::store::{Answer, Fault, Granted, IfBusy, Reach, Stamp};
 use crate::terms::{Mode, Terms};
+use crate::timing::Length;
 
 const TTL: Duration = Duration::from_secs(1);
 
@@ -112,7 +113,7 @@ impl World {
         let Some(Call { process, seat, token: None }) = self.calls.get(index) else { return };
         let (process, seat) = (*process, seat.clone());
         match seat.poll_turn(Waker::noop()) {
-            Turn::Waiting => {}
+            Turn::Bidding | Turn::Waiting => {}
             Turn::Lapsed => self.apply(process, |entry, step| entry.join(&seat, step)),
             Turn::Refused(_) => drop(self.calls.remove(index)),
             Turn::Granted(token) => {
@@ -139,8 +140,10 @@ impl World {
         match event {
             Event::Call { process, mode, if_busy } => {
                 let seat = self.apply(process, |entry, step| {
-                    let (terms, site) =
-                        (Terms { mode, ttl: TTL, ..Terms::default() }, Site { function: "", template: "" });
+                    let (terms, site) = (
+                        Terms { mode, ttl: Length::new(TTL), ..Terms::default() },
+                        Site { function: "", template: "" },
+                    );
                     let seat = entry.seat(terms, site, if_busy, step);
                     entry.join(&seat, step);
                     seat
