@@ -23,12 +23,7 @@ impl Child {
             .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         let output = BufReader::new(process.child.stdout.take().expect("piped above"));
         let (sender, lines) = channel();
-        thread::spawn(move || {
-            output
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
-        });
+        thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         Self { process, lines }
     }
 
@@ -60,12 +55,7 @@ impl Child {
 
     /// Writes a line to the child's standard input.
     pub fn send(&mut self, line: &str) {
-        let input = self
-            .process
-            .child
-            .stdin
-            .as_mut()
-            .expect("the child has ended");
+        let input = self.process.child.stdin.as_mut().expect("the child has ended");
         writeln!(input, "{line}").expect("write to a child");
     }
 

@@ -29,18 +29,9 @@ impl Cluster {
     /// Like [`start`](Self::start), configuring the nodes.
     pub fn start_with(replicas_each: usize, node: &ServerConfig) -> Self {
         let nodes: Vec<_> = (0..PRIMARIES * (1 + replicas_each))
-            .map(|_| {
-                node.start_as(
-                    Role::ClusterNode,
-                    Port::reserve(),
-                    &DEFAULTS.map(String::from),
-                )
-            })
+            .map(|_| node.start_as(Role::ClusterNode, Port::reserve(), &DEFAULTS.map(String::from)))
             .collect();
-        let ids = nodes
-            .iter()
-            .map(|node| node.query(&["CLUSTER", "MYID"]))
-            .collect();
+        let ids = nodes.iter().map(|node| node.query(&["CLUSTER", "MYID"])).collect();
         let cluster = Self { nodes, ids };
         cluster.form();
         cluster.wait_until_settled();
@@ -52,12 +43,7 @@ impl Cluster {
             let slots = index * SLOTS / PRIMARIES..(index + 1) * SLOTS / PRIMARIES;
             let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
             let slots = slots.iter().map(String::as_str);
-            primary.run(
-                &["CLUSTER", "ADDSLOTS"]
-                    .into_iter()
-                    .chain(slots)
-                    .collect::<Vec<_>>(),
-            );
+            primary.run(&["CLUSTER", "ADDSLOTS"].into_iter().chain(slots).collect::<Vec<_>>());
         }
         for (index, node) in self.nodes.iter().enumerate() {
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
@@ -68,9 +54,7 @@ impl Cluster {
         let replicas = || self.nodes.iter().enumerate().skip(PRIMARIES);
         for (index, replica) in replicas() {
             let order = ["CLUSTER", "REPLICATE", &self.ids[index % PRIMARIES]];
-            wait_until("a replica to meet its primary", || {
-                replica.try_query::<()>(&order).is_ok()
-            });
+            wait_until("a replica to meet its primary", || replica.try_query::<()>(&order).is_ok());
         }
         for (index, replica) in replicas() {
             replica.wait_for_sync(&self.nodes[index % PRIMARIES]);
@@ -116,10 +100,7 @@ impl Cluster {
     /// Has a replica of a running `primary` take over, and returns it once the cluster has settled.
     /// For an unplanned failover, kill or freeze the primary instead.
     pub fn failover(&self, primary: &Server) -> &Server {
-        let heir = self
-            .replicas_of(primary)
-            .pop()
-            .expect("the primary has no replica");
+        let heir = self.replicas_of(primary).pop().expect("the primary has no replica");
         heir.wait_for_sync(primary);
         let mut polls = 0..;
         wait_until("the replica's promotion", || {
@@ -127,8 +108,7 @@ impl Cluster {
             if polls.next().is_some_and(|poll| poll % 500 == 0) {
                 let _ = heir.try_query::<()>(&["CLUSTER", "FAILOVER"]);
             }
-            heir.info::<String>("role")
-                .is_some_and(|role| role == "master")
+            heir.info::<String>("role").is_some_and(|role| role == "master")
         });
         self.wait_until_settled();
         heir
@@ -140,12 +120,7 @@ impl Cluster {
         let slot = slot.to_string();
         target.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", self.id(source)]);
         source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", self.id(target)]);
-        Migration {
-            cluster: self,
-            slot,
-            source,
-            target,
-        }
+        Migration { cluster: self, slot, source, target }
     }
 
     /// Waits until all nodes that are up serve, and agree on roles and slots.
@@ -157,32 +132,19 @@ impl Cluster {
                 Some(info.contains("cluster_state:ok").then(|| members(&listing)))
             });
             let first = views.next().flatten();
-            first
-                .as_ref()
-                .is_some_and(|members| members.len() == self.nodes.len())
-                && views.all(|view| view == first)
+            first.as_ref().is_some_and(|members| members.len() == self.nodes.len()) && views.all(|view| view == first)
         });
     }
 
     fn ask<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
-        let answer = self
-            .nodes
-            .iter()
-            .find_map(|node| node.try_query(command).ok());
+        let answer = self.nodes.iter().find_map(|node| node.try_query(command).ok());
         answer.expect("no node of the cluster answers")
     }
 
     fn select(&self, wanted: impl Fn(&Member) -> bool) -> Vec<&Server> {
         let members = members(&self.ask::<String>(&["CLUSTER", "NODES"]));
-        let is_wanted = |id: &str| {
-            members
-                .iter()
-                .any(|member| member.id == id && wanted(member))
-        };
-        self.nodes
-            .iter()
-            .filter(|node| is_wanted(self.id(node)))
-            .collect()
+        let is_wanted = |id: &str| members.iter().any(|member| member.id == id && wanted(member));
+        self.nodes.iter().filter(|node| is_wanted(self.id(node))).collect()
     }
 
     fn id(&self, node: &Server) -> &str {
@@ -218,9 +180,7 @@ impl Migration<'_> {
     /// Moves every key of the slot.
     pub fn move_keys(&self) {
         wait_until("the slot to empty", || {
-            let keys: Vec<String> =
-                self.source
-                    .query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1000"]);
+            let keys: Vec<String> = self.source.query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1000"]);
             keys.iter().for_each(|key| self.move_key(key));
             keys.is_empty()
         });
@@ -230,13 +190,7 @@ impl Migration<'_> {
     pub fn finish(self) {
         self.move_keys();
         for node in [self.target, self.source] {
-            node.run(&[
-                "CLUSTER",
-                "SETSLOT",
-                &self.slot,
-                "NODE",
-                self.cluster.id(self.target),
-            ]);
+            node.run(&["CLUSTER", "SETSLOT", &self.slot, "NODE", self.cluster.id(self.target)]);
         }
         self.cluster.wait_until_settled();
     }
@@ -258,18 +212,7 @@ fn members(listing: &str) -> Vec<Member> {
 
 fn member(line: &str) -> Option<Member> {
     let fields: Vec<_> = line.split(' ').collect();
-    let [
-        id,
-        _address,
-        _flags,
-        primary,
-        _ping,
-        _pong,
-        _epoch,
-        _link,
-        slots @ ..,
-    ] = &fields[..]
-    else {
+    let [id, _address, _flags, primary, _ping, _pong, _epoch, _link, slots @ ..] = &fields[..] else {
         return None;
     };
     // Slots in migration are listed again in brackets, which do not parse.
@@ -277,11 +220,7 @@ fn member(line: &str) -> Option<Member> {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse().ok()?..=last.parse().ok()?)
     });
-    Some(Member {
-        id: id.to_string(),
-        primary: (*primary != "-").then(|| primary.to_string()),
-        slots: slots.collect(),
-    })
+    Some(Member { id: id.to_string(), primary: (*primary != "-").then(|| primary.to_string()), slots: slots.collect() })
 }
 
 #[cfg(test)]
@@ -297,14 +236,8 @@ mod tests {
         let heir = cluster.failover(first);
         assert_eq!(cluster.owner("key").port(), heir.port());
 
-        let target = cluster
-            .primaries()
-            .into_iter()
-            .find(|node| node.port() != heir.port())
-            .unwrap();
-        cluster
-            .begin_migration(cluster.slot("key"), target)
-            .finish();
+        let target = cluster.primaries().into_iter().find(|node| node.port() != heir.port()).unwrap();
+        cluster.begin_migration(cluster.slot("key"), target).finish();
         assert_eq!(cluster.owner("key").port(), target.port());
         assert_eq!(target.query::<String>(&["GET", "key"]), "value");
     }

@@ -38,7 +38,5 @@ pub use wait::{PATIENCE, wait_for, wait_until};
 
 /// Locks through poison, so that one failed test does not fail those that share its servers.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -24,16 +24,11 @@ impl Port {
     pub fn reserve() -> Self {
         let start = RandomState::new().hash_one(()) as usize % CANDIDATES.len();
         let mut candidates = CANDIDATES.cycle().skip(start).take(CANDIDATES.len());
-        candidates
-            .find_map(|number| Self::try_reserve(number).ok())
-            .expect("no free loopback port")
+        candidates.find_map(|number| Self::try_reserve(number).ok()).expect("no free loopback port")
     }
 
     fn try_reserve(number: u16) -> io::Result<Self> {
-        let port = Self {
-            number,
-            _reservation: UdpSocket::bind(loopback(number))?,
-        };
+        let port = Self { number, _reservation: UdpSocket::bind(loopback(number))? };
         for number in [port.number(), port.cluster_bus()] {
             // Never listening, a copy that a concurrent fork inherits cannot block the server.
             let probe = Socket::new(Domain::IPV4, Type::STREAM, None)?;

@@ -41,14 +41,8 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn spawn(command: &mut Command) -> io::Result<Self> {
-        let mut process = Self {
-            child: command.spawn()?,
-            janitor: None,
-        };
-        process.janitor = Some(Janitor::hire(
-            r#"kill -9 "$1""#,
-            process.child.id().to_string(),
-        )?);
+        let mut process = Self { child: command.spawn()?, janitor: None };
+        process.janitor = Some(Janitor::hire(r#"kill -9 "$1""#, process.child.id().to_string())?);
         Ok(process)
     }
 

@@ -33,10 +33,7 @@ impl Sentinel {
             let lines = sentinel_config(port.number(), &numbers, &nodes);
             sentinel.start_as(Role::Sentinel, port, &lines)
         });
-        let set = Self {
-            sentinels: sentinels.collect(),
-            nodes,
-        };
+        let set = Self { sentinels: sentinels.collect(), nodes };
         set.wait_until_settled();
         set
     }
@@ -61,14 +58,9 @@ impl Sentinel {
         wait_for("the Sentinels to agree", || {
             let mut named = self.sentinels.iter().filter_map(|sentinel| {
                 let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", NAME];
-                sentinel
-                    .try_query(&question)
-                    .ok()
-                    .map(|(_, port): (String, u16)| port)
+                sentinel.try_query(&question).ok().map(|(_, port): (String, u16)| port)
             });
-            let port = named
-                .next()
-                .filter(|&first| named.all(|port| port == first))?;
+            let port = named.next().filter(|&first| named.all(|port| port == first))?;
             self.nodes.iter().find(|node| node.address().port() == port)
         })
     }
@@ -76,10 +68,7 @@ impl Sentinel {
     /// The nodes other than the [`primary`](Self::primary).
     pub fn replicas(&self) -> Vec<&Server> {
         let primary = self.primary().port();
-        self.nodes
-            .iter()
-            .filter(|node| node.port() != primary)
-            .collect()
+        self.nodes.iter().filter(|node| node.port() != primary).collect()
     }
 
     /// Forces a failover and returns the new primary. The old one goes on taking writes until the
@@ -88,20 +77,15 @@ impl Sentinel {
         let old = self.primary().port();
         wait_until("a Sentinel to begin a failover", || {
             let order = ["SENTINEL", "FAILOVER", NAME];
-            self.sentinels
-                .iter()
-                .any(|sentinel| sentinel.try_query::<()>(&order).is_ok())
+            self.sentinels.iter().any(|sentinel| sentinel.try_query::<()>(&order).is_ok())
         });
-        wait_for("a new primary", || {
-            Some(self.primary()).filter(|new| new.port() != old)
-        })
+        wait_for("a new primary", || Some(self.primary()).filter(|new| new.port() != old))
     }
 
     /// Waits until every Sentinel sees every other node as a healthy replica of the primary.
     pub fn wait_until_settled(&self) {
-        let is_healthy = |replica: &&HashMap<String, String>| {
-            replica["flags"] == "slave" && replica["master-link-status"] == "ok"
-        };
+        let is_healthy =
+            |replica: &&HashMap<String, String>| replica["flags"] == "slave" && replica["master-link-status"] == "ok";
         for sentinel in &self.sentinels {
             wait_until("a Sentinel to see every replica", || {
                 let replicas: Vec<_> = sentinel.query(&["SENTINEL", "REPLICAS", NAME]);
@@ -116,10 +100,7 @@ fn sentinel_config(own_port: u16, sentinel_ports: &[u16], nodes: &[Server]) -> V
     let id = |port: u16| format!("{port:040}");
     let mut lines = vec![
         format!("sentinel myid {}", id(own_port)),
-        format!(
-            "sentinel monitor {NAME} 127.0.0.1 {} 2",
-            nodes[0].address().port()
-        ),
+        format!("sentinel monitor {NAME} 127.0.0.1 {} 2", nodes[0].address().port()),
         format!("sentinel down-after-milliseconds {NAME} 1000"),
         format!("sentinel failover-timeout {NAME} 3000"),
     ];
@@ -127,16 +108,10 @@ fn sentinel_config(own_port: u16, sentinel_ports: &[u16], nodes: &[Server]) -> V
         lines.push(format!("sentinel auth-pass {NAME} {password:?}"));
     }
     for replica in &nodes[1..] {
-        lines.push(format!(
-            "sentinel known-replica {NAME} 127.0.0.1 {}",
-            replica.address().port()
-        ));
+        lines.push(format!("sentinel known-replica {NAME} 127.0.0.1 {}", replica.address().port()));
     }
     for &port in sentinel_ports.iter().filter(|&&port| port != own_port) {
-        lines.push(format!(
-            "sentinel known-sentinel {NAME} 127.0.0.1 {port} {}",
-            id(port)
-        ));
+        lines.push(format!("sentinel known-sentinel {NAME} 127.0.0.1 {port} {}", id(port)));
     }
     lines
 }

@@ -73,8 +73,7 @@ impl ServerConfig {
 
     #[track_caller]
     pub(crate) fn start_as(&self, role: Role, port: Port, defaults: &[String]) -> Server {
-        self.try_start_as(role, port, defaults)
-            .expect("start a server")
+        self.try_start_as(role, port, defaults).expect("start a server")
     }
 
     fn try_start_as(&self, role: Role, port: Port, defaults: &[String]) -> io::Result<Server> {
@@ -168,11 +167,7 @@ impl Server {
         if let Some(password) = &self.password {
             login = login.set_password(password);
         }
-        let target = self
-            .port
-            .url()
-            .into_connection_info()?
-            .set_redis_settings(login);
+        let target = self.port.url().into_connection_info()?.set_redis_settings(login);
         let connection = redis::Client::open(target)?.get_connection_with_timeout(PATIENCE)?;
         connection.set_read_timeout(Some(PATIENCE))?;
         Ok(connection)
@@ -195,9 +190,7 @@ impl Server {
 
     /// Like [`query`](Self::query), for a command that may fail.
     pub fn try_query<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
-        redis::Cmd::new()
-            .arg(command)
-            .query(&mut self.try_connection()?)
+        redis::Cmd::new().arg(command).query(&mut self.try_connection()?)
     }
 
     /// A field of `INFO`, if the server is up and has it.
@@ -231,36 +224,25 @@ impl Server {
 
     /// Makes this server a replica, and waits until it is in sync.
     pub fn replica_of(&self, primary: &Server) {
-        self.run(&[
-            "REPLICAOF",
-            "127.0.0.1",
-            &primary.address().port().to_string(),
-        ]);
+        self.run(&["REPLICAOF", "127.0.0.1", &primary.address().port().to_string()]);
         self.wait_for_sync(primary);
     }
 
     /// Waits until this replica has all that `primary` had written, and receives what follows.
     pub fn wait_for_sync(&self, primary: &Server) {
         wait_until("the replica's link", || {
-            self.info::<String>("master_link_status")
-                .is_some_and(|status| status == "up")
+            self.info::<String>("master_link_status").is_some_and(|status| status == "up")
         });
         // A primary may hold its stream back until the replica's first acknowledgement.
         // A message is replicated like a write, and leaves no key.
         primary.run(&["EVAL", "return redis.call('PUBLISH', 'sync', '')", "0"]);
         let written = primary.info::<u64>("master_repl_offset");
-        wait_until("the replica to catch up", || {
-            self.info("slave_repl_offset") >= written
-        });
+        wait_until("the replica to catch up", || self.info("slave_repl_offset") >= written);
     }
 
     #[track_caller]
     fn with_process<T>(&self, action: impl FnOnce(&Process) -> T) -> T {
-        action(
-            locked(&self.process)
-                .as_ref()
-                .expect("the server was killed"),
-        )
+        action(locked(&self.process).as_ref().expect("the server was killed"))
     }
 
     fn base_config(&self) -> Vec<String> {
@@ -271,10 +253,7 @@ impl Server {
             lines.push(format!("masterauth {password:?}"));
         }
         if let Role::Data | Role::ClusterNode = self.role {
-            lines.extend([
-                r#"save """#.to_owned(),
-                "repl-diskless-sync-delay 0".to_owned(),
-            ]);
+            lines.extend([r#"save """#.to_owned(), "repl-diskless-sync-delay 0".to_owned()]);
         }
         match self.role {
             _ if self.proxy.is_none() => {}
@@ -293,13 +272,8 @@ impl Server {
         let log = self.dir().join(LOG_FILE);
         let output = File::options().create(true).append(true).open(&log)?;
         let mut command = Command::new(program()?);
-        command
-            .arg(self.dir().join(CONFIG_FILE))
-            .current_dir(self.dir());
-        command
-            .stdin(Stdio::null())
-            .stdout(output.try_clone()?)
-            .stderr(output);
+        command.arg(self.dir().join(CONFIG_FILE)).current_dir(self.dir());
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         if let Role::Sentinel = self.role {
             command.arg("--sentinel");
         }
@@ -307,14 +281,10 @@ impl Server {
         wait_for("the server to start", || {
             if let Some(status) = process.exit_status() {
                 let log = fs::read_to_string(&log).unwrap_or_default();
-                return Some(Err(io::Error::other(format!(
-                    "the server ended ({status}): {log}"
-                ))));
+                return Some(Err(io::Error::other(format!("the server ended ({status}): {log}"))));
             }
             // A refusal, as under a strict ACL, is an answer too.
-            let unanswered = self
-                .try_query::<()>(&["PING"])
-                .is_err_and(|error| error.is_io_error());
+            let unanswered = self.try_query::<()>(&["PING"]).is_err_and(|error| error.is_io_error());
             (!unanswered).then_some(Ok(()))
         })?;
         *locked(&self.process) = Some(process);
@@ -324,10 +294,7 @@ impl Server {
 
 /// `h1:p,h2:p`, as in a Sentinel or cluster URL.
 pub(crate) fn host_list(servers: &[Server]) -> String {
-    let addresses: Vec<_> = servers
-        .iter()
-        .map(|server| server.address().to_string())
-        .collect();
+    let addresses: Vec<_> = servers.iter().map(|server| server.address().to_string()).collect();
     addresses.join(",")
 }
 
@@ -336,11 +303,8 @@ fn program() -> io::Result<PathBuf> {
         Some(chosen) => vec![chosen],
         None => vec!["redis-server".into(), "valkey-server".into()],
     };
-    names
-        .iter()
-        .find_map(|name| which::which(name).ok())
-        .ok_or_else(|| {
-            let advice = format!("found none of {names:?}: install Redis, or set LOCK_TEST_SERVER");
-            io::Error::new(io::ErrorKind::NotFound, advice)
-        })
+    names.iter().find_map(|name| which::which(name).ok()).ok_or_else(|| {
+        let advice = format!("found none of {names:?}: install Redis, or set LOCK_TEST_SERVER");
+        io::Error::new(io::ErrorKind::NotFound, advice)
+    })
 }

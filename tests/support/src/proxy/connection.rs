@@ -58,23 +58,13 @@ impl Pipe {
     fn next(&self) -> Option<Vec<u8>> {
         let mut backlog = locked(&self.backlog);
         while !backlog.cut {
-            let due = backlog
-                .chunks
-                .front()
-                .filter(|_| !backlog.held)
-                .map(|(due, _)| *due);
-            let wait = due.map_or(Duration::MAX, |due| {
-                due.saturating_duration_since(Instant::now())
-            });
+            let due = backlog.chunks.front().filter(|_| !backlog.held).map(|(due, _)| *due);
+            let wait = due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
             if wait.is_zero() {
                 let (_, chunk) = backlog.chunks.pop_front()?;
                 return (!chunk.is_empty()).then_some(chunk);
             }
-            backlog = self
-                .changed
-                .wait_timeout(backlog, wait)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
+            backlog = self.changed.wait_timeout(backlog, wait).unwrap_or_else(PoisonError::into_inner).0;
         }
         None
     }
@@ -105,11 +95,7 @@ impl Connection {
 
     /// How many bytes are on their way, held or delayed.
     pub fn backlog(&self, direction: Direction) -> usize {
-        locked(&self.pipe(direction).backlog)
-            .chunks
-            .iter()
-            .map(|(_, chunk)| chunk.len())
-            .sum()
+        locked(&self.pipe(direction).backlog).chunks.iter().map(|(_, chunk)| chunk.len()).sum()
     }
 
     /// Closes both sides and discards what is on its way.

@@ -73,12 +73,8 @@ pub struct Proxy {
 impl Proxy {
     /// Starts a proxy that forwards to `server_port`.
     pub fn to(server_port: u16) -> Self {
-        let proxy = Self {
-            state: Arc::default(),
-            port: Port::reserve(),
-        };
-        let listener =
-            TcpListener::bind(loopback(proxy.port())).expect("listen on a reserved port");
+        let proxy = Self { state: Arc::default(), port: Port::reserve() };
+        let listener = TcpListener::bind(loopback(proxy.port())).expect("listen on a reserved port");
         let state = Arc::clone(&proxy.state);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -109,10 +105,7 @@ impl Proxy {
 
     /// Cuts every connection. New ones are treated as before.
     pub fn cut(&self) {
-        locked(&self.state)
-            .connections
-            .values()
-            .for_each(Connection::cut);
+        locked(&self.state).connections.values().for_each(Connection::cut);
     }
 
     /// Holds all traffic, of new connections too, as a partition does, until [`heal`](Self::heal).
@@ -133,57 +126,41 @@ impl Proxy {
         state.admission = Admission::Open;
         state.delays = Default::default();
         for direction in Direction::BOTH {
-            state
-                .connections
-                .values()
-                .for_each(|connection| connection.deliver(direction));
+            state.connections.values().for_each(|connection| connection.deliver(direction));
         }
     }
 
     /// Applies `fault` at the next request that `matches`, and to those read together with it.
-    pub fn trap(
-        &self,
-        fault: Fault,
-        mut matches: impl FnMut(&Request) -> bool + Send + 'static,
-    ) -> Trap {
+    pub fn trap(&self, fault: Fault, mut matches: impl FnMut(&Request) -> bool + Send + 'static) -> Trap {
         let trap = Trap::default();
         let sprung = Arc::clone(&trap.0);
-        locked(&self.state)
-            .observers
-            .push(Box::new(move |request, connection| {
-                if !matches(request) {
-                    return true;
-                }
-                match fault {
-                    Fault::Hold(direction) => connection.hold(direction),
-                    Fault::Cut => connection.cut(),
-                    Fault::DropReply => connection.cut_at_next_reply(),
-                }
-                sprung.get_or_init(|| connection.clone());
-                false
-            }));
+        locked(&self.state).observers.push(Box::new(move |request, connection| {
+            if !matches(request) {
+                return true;
+            }
+            match fault {
+                Fault::Hold(direction) => connection.hold(direction),
+                Fault::Cut => connection.cut(),
+                Fault::DropReply => connection.cut_at_next_reply(),
+            }
+            sprung.get_or_init(|| connection.clone());
+            false
+        }));
         trap
     }
 
     /// Shows `observer` every request from now on, before it is forwarded.
     /// It may act on the connection, but must not call the proxy.
     pub fn watch(&self, mut observer: impl FnMut(&Request, &Connection) + Send + 'static) {
-        locked(&self.state)
-            .observers
-            .push(Box::new(move |request, connection| {
-                observer(request, connection);
-                true
-            }));
+        locked(&self.state).observers.push(Box::new(move |request, connection| {
+            observer(request, connection);
+            true
+        }));
     }
 
     /// The open connections, oldest first.
     pub fn connections(&self) -> Vec<Connection> {
-        locked(&self.state)
-            .connections
-            .values()
-            .filter(|c| c.is_open())
-            .cloned()
-            .collect()
+        locked(&self.state).connections.values().filter(|c| c.is_open()).cloned().collect()
     }
 
     /// How many connections it has ever forwarded.
@@ -213,9 +190,7 @@ impl Drop for Proxy {
 }
 
 fn silence(connection: &Connection) {
-    Direction::BOTH
-        .into_iter()
-        .for_each(|direction| connection.hold(direction));
+    Direction::BOTH.into_iter().for_each(|direction| connection.hold(direction));
 }
 
 fn serve(client: TcpStream, server_port: u16, state: &Mutex<State>) -> io::Result<()> {
@@ -234,18 +209,14 @@ fn serve(client: TcpStream, server_port: u16, state: &Mutex<State>) -> io::Resul
     };
     thread::scope(|scope| {
         scope.spawn(|| {
-            connection.carry(Direction::Replies, |_| {
-                locked(state).delays[Direction::Replies as usize]
-            });
+            connection.carry(Direction::Replies, |_| locked(state).delays[Direction::Replies as usize]);
         });
         let mut decoder = Decoder::default();
         connection.carry(Direction::Requests, |chunk| {
             let mut state = locked(state);
             decoder.feed(chunk, |request| {
                 state.commands += 1;
-                state
-                    .observers
-                    .retain_mut(|observer| observer(request, &connection));
+                state.observers.retain_mut(|observer| observer(request, &connection));
             });
             state.delays[Direction::Requests as usize]
         });

@@ -13,9 +13,7 @@ impl<'a> Request<'a> {
 
     /// Whether the command has this name, in any case.
     pub fn is(&self, name: &str) -> bool {
-        self.words
-            .first()
-            .is_some_and(|first| first.eq_ignore_ascii_case(name.as_bytes()))
+        self.words.first().is_some_and(|first| first.eq_ignore_ascii_case(name.as_bytes()))
     }
 
     /// Whether it runs a script.
@@ -31,9 +29,7 @@ impl<'a> Request<'a> {
 
 impl fmt::Debug for Request<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list()
-            .entries(self.words.iter().map(|word| String::from_utf8_lossy(word)))
-            .finish()
+        f.debug_list().entries(self.words.iter().map(|word| String::from_utf8_lossy(word))).finish()
     }
 }
 
@@ -77,10 +73,7 @@ fn split_request(bytes: &[u8]) -> Option<(Request<'_>, &[u8])> {
 fn split_length(marker: u8, bytes: &[u8]) -> Option<(usize, &[u8])> {
     let bytes = bytes.strip_prefix(&[marker])?;
     let (digits, rest) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\r')?);
-    Some((
-        str::from_utf8(digits).ok()?.parse().ok()?,
-        rest.strip_prefix(b"\r\n")?,
-    ))
+    Some((str::from_utf8(digits).ok()?.parse().ok()?, rest.strip_prefix(b"\r\n")?))
 }
 
 #[cfg(test)]
@@ -89,10 +82,7 @@ mod tests {
 
     #[test]
     fn commands_are_found_wherever_the_stream_is_split() {
-        let stream = redis::pipe()
-            .set("k", "*1\r\n")
-            .get("k")
-            .get_packed_pipeline();
+        let stream = redis::pipe().set("k", "*1\r\n").get("k").get_packed_pipeline();
         for size in 1..=stream.len() {
             let (mut decoder, mut seen) = (Decoder::default(), Vec::new());
             for chunk in stream.chunks(size) {
