@@ -65,14 +65,24 @@ impl<'a> Outages<'a> {
     pub fn run(mut self) {
         let Stage { servers, recorder, .. } = self.stage;
         let mut deck = Deck::new(faults(servers), self.random.fork());
+        let roles = || servers.nodes().map(|(_, node)| is_primary(node)).collect::<Vec<_>>();
+        let mut settled = roles();
         while self.stage.is_running() {
             pause(&mut self.random, 300..900);
+            // A failover may come just after its cause was healed. A fault on top of it would
+            // find a primary without a replica, for which nothing is promised.
+            while roles() != settled {
+                servers.settle();
+                settled = roles();
+                sleep(REPLICA_NOTICED);
+            }
             let (fault, group) = (deck.draw(), self.random.u8(..GROUPS));
             let shard = servers.shard_of(&tag(group));
             let (primary, replica) = servers.roles(shard);
             recorder.during(Fault::Server(shard, fault), || {
                 self.inject(fault, shard, group, primary, replica);
                 servers.settle();
+                settled = roles();
             });
             if replica.is_some() && !matches!(fault, Cut | KillSentinel | MoveSlot) {
                 sleep(REPLICA_NOTICED);

@@ -10,6 +10,8 @@ use crate::Topology;
 use crate::event::{Shard, Worker};
 
 const CLUSTER_SHARDS: u8 = 3;
+/// Each question costs a connection, and some answers take seconds to change.
+const POLL_PAUSE: Duration = Duration::from_millis(50);
 
 /// Each primary has one replica, so the replica that acknowledges is the one that is promoted.
 pub enum Servers {
@@ -20,6 +22,14 @@ pub enum Servers {
 
 pub fn is_primary(node: &Server) -> bool {
     node.info::<String>("role").is_some_and(|role| role == "master")
+}
+
+fn follows(replica: &Server, primary: &Server) -> bool {
+    sleep(POLL_PAUSE);
+    let stream = |node: &Server| node.info::<String>("master_replid");
+    stream(primary) == stream(replica)
+        && replica.info::<String>("master_link_status").is_some_and(|link| link == "up")
+        && primary.try_query::<String>(&["INFO"]).is_ok_and(|info| info.contains("state=online"))
 }
 
 impl Servers {
@@ -80,8 +90,7 @@ impl Servers {
             let nodes = self.nodes().filter(|(own, _)| *own == shard).map(|(_, node)| node);
             let (primaries, replicas): (Vec<_>, Vec<_>) = nodes.partition(|node| is_primary(node));
             if primaries.len() > 1 {
-                // Sentinels take seconds to demote an old primary.
-                sleep(Duration::from_millis(100));
+                sleep(POLL_PAUSE);
             }
             (primaries.len() == 1).then(|| (primaries[0], replicas.first().copied()))
         })
@@ -89,20 +98,12 @@ impl Servers {
 
     /// Waits until every shard could survive a failover again.
     pub fn settle(&self) {
-        wait_until("every replica to follow its primary", || {
-            (0..self.shards()).all(|shard| match self.roles(Shard(shard)) {
-                (primary, Some(replica)) => {
-                    let stream = |node: &Server| node.info::<String>("master_replid");
-                    stream(primary) == stream(replica)
-                        && replica.info::<String>("master_link_status").is_some_and(|link| link == "up")
-                        && primary.try_query::<String>(&["INFO"]).is_ok_and(|info| info.contains("state=online"))
-                }
-                (_, None) => true,
-            }) || {
-                sleep(Duration::from_millis(100));
-                false
-            }
-        });
+        for shard in (0..self.shards()).map(Shard) {
+            wait_until("a replica to follow its primary", || {
+                let (primary, replica) = self.roles(shard);
+                replica.is_none_or(|replica| follows(replica, primary))
+            });
+        }
         match self {
             Self::Standalone(_) => {}
             Self::Sentinel(set) => set.wait_until_settled(),

@@ -91,7 +91,7 @@ async fn work(options: &Options) {
     };
     let (mut tasks, first_beat) = (JoinSet::new(), Instant::now());
     for pace in [vec![Pace::Quick; options.quick_tasks], vec![Pace::Slow; SLOW_TASKS]].concat() {
-        let client = locker.clone().map_or_else(|| Client::Plain(PlainLock::new(&options.url)), Client::Library);
+        let client = locker.clone().map_or_else(|| Client::Plain(PlainLock::new(&options.url).into()), Client::Library);
         tasks.spawn(keep_calling(shop.clone(), client, pace, first_beat, random.fork()));
     }
     if let Some(locker) = &locker {
@@ -124,7 +124,7 @@ async fn connect(url: &str) -> Locker {
 
 enum Client {
     Library(Locker),
-    Plain(PlainLock),
+    Plain(Box<PlainLock>),
 }
 
 async fn keep_calling(shop: Arc<Shop>, mut client: Client, pace: Pace, first_beat: Instant, mut random: Rng) {
