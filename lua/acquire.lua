@@ -48,8 +48,9 @@ if not ((passed_to_owner or lock.waiters == '') and has_room(lock, mode)) then
       return tonumber(expires) < lock.now and ''
     end)
   end
+  local holders = lock.holders
   admit_waiters(lock, counter, channels, owner)
-  if not take_own_hold() then
+  if lock.holders == holders or not take_own_hold() then
     if listener == '' then drop_waiter(lock, owner) end
     save(lock)
     return { BUSY, lock.earliest - lock.now }

@@ -1,6 +1,6 @@
 //! The Redis scripts of `lock-core`. Each file is headed by its keys, arguments and reply.
 //!
-//! Every lock script is safe to send twice. They are internal to `lock-core`, whose version
+//! Sending a lock script twice never lets an extra holder in. They are internal to `lock-core`, whose version
 //! this crate follows. [`CLAIM_DUE`] is for direct use.
 
 macro_rules! script {
@@ -11,12 +11,15 @@ macro_rules! script {
 pub const TOKENS: &str = script!("counter.lua", "tokens.lua");
 /// Takes a lock or joins its queue.
 pub const ACQUIRE: &str = script!("counter.lua", "record.lua", "queue.lua", "acquire.lua");
+/// Takes several permits of a semaphore.
+pub const PERMITS: &str = script!("counter.lua", "record.lua", "permits.lua");
 /// Releases a batch of locks.
-pub const RELEASE: &str = script!("counter.lua", "record.lua", "queue.lua", "release.lua");
+pub const RELEASE: &str =
+    script!("batch.lua", "release.lua", "counter.lua", "record.lua", "queue.lua", "release_contended.lua");
 /// Releases a lock that leaves a `once` marker or a `min_hold` behind.
 pub const FINISH: &str = script!("counter.lua", "record.lua", "queue.lua", "finish.lua");
 /// Renews a batch of locks.
-pub const RENEW: &str = script!("counter.lua", "record.lua", "renew.lua");
+pub const RENEW: &str = script!("batch.lua", "counter.lua", "record.lua", "renew.lua");
 /// Revokes one hold.
 pub const REVOKE: &str = script!("counter.lua", "record.lua", "queue.lua", "revoke.lua");
 

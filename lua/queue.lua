@@ -7,7 +7,7 @@ end
 -- Makes holders of the waiters at the head of the queue, until their entries would have
 -- lapsed. A waiter that asked for tokens gets them in the message; any other has to claim.
 local function admit_waiters(lock, counter, channels, caller)
-  while lock.waiters ~= '' do
+  while lock.waiters ~= '' and has_room(lock, lock.mode) do
     local _, line_end, owner, expires, mode, lease, wanted, round, listener =
       string.find(lock.waiters, '^\nW ([^ ]+) (%d+) (%w+) (%d+) (%d+) (%d+) ([^\n]+)')
     expires = tonumber(expires)
@@ -42,8 +42,8 @@ end
 
 -- Loads a lock in order to leave it. Always writes, even to a key that has gone, so that a
 -- WAIT after a resent release covers the first one too.
-local function load_to_leave(key)
-  local lock = load(key)
+local function load_to_leave(key, text)
+  local lock = load(key, text)
   if lock and lock.stored then
     allow_writes(lock)
   elseif lock then

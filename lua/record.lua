@@ -51,9 +51,9 @@ local function drop_waiter(lock, owner)
   lock.waiters = before .. after
 end
 
--- Returns nil for a value that is not ours.
-local function load(key)
-  local text = redis.pcall('GET', key)
+-- Returns nil for a value that is not ours. `text` saves reading the key again.
+local function load(key, text)
+  text = text or redis.pcall('GET', key)
   if type(text) == 'table' then
     if string.find(text.err, 'WRONGTYPE', 1, true) then return nil end
     error(text.err)
@@ -64,7 +64,7 @@ local function load(key)
   local now_us = clock_us()
   local lock = {
     key = key, stored = text, now_us = now_us, now = math.floor(now_us / 1000),
-    mode = 'x', count = 0, earliest = 0, latest = 0, holders = '', waiters = '',
+    mode = 'x', count = 0, earliest = 0, latest = 0, holders = '', waiters = '', stored_latest = 0,
   }
   if owner then
     if left < 0 then return nil end
@@ -74,6 +74,7 @@ local function load(key)
     if not mode then return nil end
     local queue = string.find(text, '\nW ', header_end, true) or #text + 1
     lock.mode, lock.count, lock.earliest, lock.latest = mode, tonumber(count), tonumber(earliest), tonumber(latest)
+    lock.stored_latest_text = latest
     lock.holders, lock.waiters = string.sub(text, header_end + 1, queue - 1), string.sub(text, queue)
     if lock.earliest < lock.now then edit_holders(lock, {}) end
   end
@@ -91,7 +92,7 @@ local function save(lock)
   if lock.mode == 'x' and lock.waiters == '' then
     owner, token = string.match(lock.holders, '^\nH ([^ ]+) %d+ h (%d+) 0$')
   end
-  local latest = tostring(lock.latest)
+  local latest = lock.latest == lock.stored_latest and lock.stored_latest_text or tostring(lock.latest)
   local text = owner and 'lock1=' .. owner .. ' ' .. token
     or 'lock1 ' .. lock.mode .. ' ' .. lock.count .. ' ' .. (lock.earliest == lock.latest and latest or lock.earliest)
       .. ' ' .. latest .. lock.holders .. lock.waiters
@@ -100,28 +101,10 @@ local function save(lock)
   end
 end
 
--- Reads a batch of keys in which those that are equal are adjacent. Calls `visit(key, value,
--- first, last)` once for each run of them.
-local function for_each_key(count, visit)
-  local keys, first = KEYS, 1
-  while first <= count do
-    -- One MGET for each stretch in which no key repeats, since a record can be large.
-    local last = first
-    while last < count and keys[last + 1] ~= keys[last] do last = last + 1 end
-    local stop = last
-    while stop < count and keys[stop + 1] == keys[last] do stop = stop + 1 end
-    local values = redis.call('MGET', unpack(keys, first, last))
-    for index = first, last do
-      visit(keys[index], values[index - first + 1], index, index == last and stop or index)
-    end
-    first = stop + 1
-  end
-end
-
 -- Out of memory, a server refuses SET only from a script that has not written yet.
 -- Holders must still be able to renew and to leave.
 local function allow_writes(lock)
-  redis.call('PEXPIREAT', lock.key, tostring(lock.stored_latest))
+  redis.call('PEXPIREAT', lock.key, lock.stored_latest_text or tostring(lock.stored_latest))
 end
 
 -- Publishing may be forbidden. Its count is not used: clusters and proxies report 0 for

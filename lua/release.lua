@@ -1,28 +1,24 @@
 -- Ends a batch of holds or waits, and passes each lock on.
 --
+-- This part frees the locks that nobody else wants. Only if others remain does the script go
+-- on to set up the shared code and run release_contended.lua, which saves a lone call 1 µs.
+--
 -- KEYS   the locks, equal ones adjacent, then optionally the token counter
 -- ARGV   for each lock, the short record that its owner expects; then the prefix of the
 --        wake-up channels
--- Reply  the positions, from 1, of the locks that their owner did not hold
+-- Reply  the positions, from 1, of the locks that their owner did not hold; 0 for none
 
 local count = #ARGV - 1
-local counter, channels = KEYS[count + 1], ARGV[count + 1]
-local uncontended, not_held = {}, {}
+local uncontended, contended = {}, nil
 
 for_each_key(count, function(key, value, first, last)
   if value == ARGV[first] and first == last then
     uncontended[#uncontended + 1] = key
-    return
+  else
+    contended = contended or {}
+    contended[#contended + 1] = { key = key, value = value, first = first, last = last }
   end
-  local leaving = {}
-  for index = first, last do
-    local owner = string.match(ARGV[index], '=([^ ]+)')
-    leaving[owner] = { owner = owner, index = index }
-  end
-  local lock = load_to_leave(key)
-  if lock then leave(lock, leaving, counter, channels) end
-  for _, leaver in pairs(leaving) do not_held[#not_held + 1] = leaver.index end
 end)
 
 if #uncontended > 0 then redis.call('DEL', unpack(uncontended)) end
-return not_held
+if not contended then return 0 end

@@ -17,7 +17,7 @@ for_each_key(#KEYS, function(key, value, first, last)
     local owner, token = string.match(ARGV[2 * index - 1], '=([^ ]+) (%d+)')
     renewals[owner] = { index = index, token = token, lease = ARGV[2 * index], refusal = GONE }
   end
-  local lock = value and load(key)
+  local lock = value and load(key, value)
   if lock then
     allow_writes(lock)
     edit_holders(lock, renewals, function(renewal, expires, state, token, floor)

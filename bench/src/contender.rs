@@ -1,5 +1,6 @@
 //! The locks that are compared, behind one call.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -17,8 +18,21 @@ use crate::workload::Access;
 
 const TTL: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_millis(10);
-const COMPARE_AND_DELETE: &str =
-    "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0";
+
+static RELEASE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new("if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0")
+});
+static TAKE_ALL: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "if redis.call('EXISTS', unpack(KEYS)) > 0 then return 0 end
+         for _, key in ipairs(KEYS) do redis.call('SET', key, ARGV[1], 'PX', ARGV[2]) end return 1",
+    )
+});
+static RELEASE_ALL: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "for _, key in ipairs(KEYS) do if redis.call('GET', key) == ARGV[1] then redis.call('DEL', key) end end",
+    )
+});
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
@@ -66,7 +80,7 @@ impl Target<'_> {
 /// What one process would have.
 pub enum Client {
     Ours(Contender, Locker),
-    HandWritten(MultiplexedConnection, Script),
+    HandWritten(MultiplexedConnection),
     Rslock(LockManager),
     DistributedLockRedis(RedisLockProvider),
 }
@@ -82,7 +96,7 @@ impl Client {
     pub async fn connect(contender: Contender, site: &Site) -> Result<Self> {
         let url = site.node_url();
         Ok(match contender {
-            Contender::HandWritten => Self::HandWritten(plain_connection(&url).await?, Script::new(COMPARE_AND_DELETE)),
+            Contender::HandWritten => Self::HandWritten(plain_connection(&url).await?),
             Contender::Rslock => {
                 let mut manager = match site {
                     Site::Cluster(_) => LockManager::new_cluster(vec![url])?,
@@ -119,7 +133,7 @@ impl Client {
                 Access::MinHold => min_hold(locker, name, id, body).await,
                 Access::MaxHold => max_hold(locker, name, id, body).await,
             },
-            Self::HandWritten(connection, release) => by_hand(&mut connection.clone(), release, target, body).await,
+            Self::HandWritten(connection) => by_hand(&mut connection.clone(), target, body).await,
             Self::Rslock(manager) => {
                 let lock = manager.lock(target.key().as_bytes(), TTL).await?;
                 body.await?;
@@ -184,27 +198,25 @@ async fn retry_pause() {
 
 async fn by_hand(
     connection: &mut MultiplexedConnection,
-    release: &Script,
     target: Target<'_>,
     body: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    let keys = match target.access {
-        Access::Many(count) => (0..count).map(|item| format!("{}:{item}", target.key())).collect(),
-        _ => vec![target.key()],
-    };
-    let owner = format!("{:032x}", fastrand::u128(..));
-    for key in &keys {
-        let mut set = redis::cmd("SET");
-        set.arg(key).arg(&owner).arg("NX").arg("PX").arg(TTL.as_millis() as u64);
-        while !set.query_async::<bool>(connection).await? {
+    let (key, owner, ttl) = (target.key(), format!("{:032x}", fastrand::u128(..)), TTL.as_millis() as u64);
+    if let Access::Many(count) = target.access {
+        let keys: Vec<_> = (0..count).map(|item| format!("{key}:{item}")).collect();
+        while !TAKE_ALL.key(&keys).arg(&owner).arg(ttl).invoke_async::<bool>(connection).await? {
             retry_pause().await;
         }
+        body.await?;
+        return Ok(RELEASE_ALL.key(&keys).arg(&owner).invoke_async(connection).await?);
+    }
+    let mut set = redis::cmd("SET");
+    set.arg(&key).arg(&owner).arg("NX").arg("PX").arg(ttl);
+    while !set.query_async::<bool>(connection).await? {
+        retry_pause().await;
     }
     body.await?;
-    for key in keys.iter().rev() {
-        release.key(key).arg(&owner).invoke_async::<()>(connection).await?;
-    }
-    Ok(())
+    Ok(RELEASE.key(&key).arg(&owner).invoke_async(connection).await?)
 }
 
 async fn by_provider(
@@ -217,7 +229,7 @@ async fn by_provider(
         Ok(handle.release().await?)
     }
 
-    /// Its lock and its read lock do not wait, even when asked to.
+    /// Its own `acquire` either does not wait at all, or backs off for longer than the other peers.
     async fn retrying<H, F: Future<Output = LockResult<Option<H>>>>(attempt: impl Fn() -> F) -> Result<H> {
         loop {
             match attempt().await? {
@@ -233,8 +245,14 @@ async fn by_provider(
             let lock = provider.create_reader_writer_lock(&key);
             under(retrying(|| lock.try_acquire_read()).await?, body).await
         }
-        Access::ReadWrite => under(provider.create_reader_writer_lock(&key).acquire_write(None).await?, body).await,
-        Access::Permits(permits) => under(provider.create_semaphore(&key, permits).acquire(None).await?, body).await,
+        Access::ReadWrite => {
+            let lock = provider.create_reader_writer_lock(&key);
+            under(retrying(|| lock.try_acquire_write()).await?, body).await
+        }
+        Access::Permits(permits) => {
+            let lock = provider.create_semaphore(&key, permits);
+            under(retrying(|| lock.try_acquire()).await?, body).await
+        }
         _ => {
             let lock = provider.create_lock(&key);
             under(retrying(|| lock.try_acquire()).await?, body).await

@@ -25,8 +25,9 @@ pub struct Run {
     /// From the start of a call to the start of its body: p50, p99 and the worst.
     pub waits: [Duration; 3],
     pub redis_cpu_per_call: Duration,
-    /// The calls of the least served client (or task, with one client) over the most served.
+    /// The calls of the least served client (or task, with one client or a writer) over the most served.
     pub evenness: f64,
+    pub overlaps: u64,
 }
 
 /// What the tasks of one run share.
@@ -37,6 +38,7 @@ struct Arena {
     until: Instant,
     holders: AtomicU64,
     writes: AtomicU64,
+    overlaps: AtomicU64,
 }
 
 #[derive(Default)]
@@ -53,7 +55,9 @@ impl Arena {
             _ if reads => (1, WRITER - 1),
             _ => (WRITER, WRITER),
         };
-        ensure!(self.holders.fetch_add(weight, SeqCst) + weight <= most, "the lock let too many in");
+        if self.holders.fetch_add(weight, SeqCst) + weight > most {
+            self.overlaps.fetch_add(1, SeqCst);
+        }
         if let Some(data) = data {
             let value: Option<u64> = data.get(&self.counter).await?;
             // Holders that overlap by design would lose updates, so they write elsewhere.
@@ -91,10 +95,16 @@ impl Arena {
 
 type Clients = Vec<(Arc<Client>, Option<MultiplexedConnection>)>;
 
-async fn drive(workload: Workload, contender: Contender, clients: &Clients, length: Duration) -> Result<Vec<Tally>> {
+/// Also returns how many bodies ran beside one that they should have excluded.
+async fn drive(
+    workload: Workload,
+    contender: Contender,
+    clients: &Clients,
+    length: Duration,
+) -> Result<(Vec<Tally>, u64)> {
     let run = format!("run{}", fastrand::u32(..));
     let name = if workload.keys == Keys::Long { format!("{run:x<2048}") } else { run.clone() };
-    let [holders, writes] = Default::default();
+    let [holders, writes, overlaps] = Default::default();
     let arena = Arc::new(Arena {
         workload,
         name,
@@ -102,6 +112,7 @@ async fn drive(workload: Workload, contender: Contender, clients: &Clients, leng
         until: Instant::now() + length,
         holders,
         writes,
+        overlaps,
     });
     let tasks = (0..workload.clients * workload.tasks_each).map(|number| {
         let (client, data) = clients[number / workload.tasks_each].clone();
@@ -118,7 +129,10 @@ async fn drive(workload: Workload, contender: Contender, clients: &Clients, leng
         let counted: Option<u64> = data.get(&arena.counter).await?;
         ensure!(counted.unwrap_or(0) == arena.writes.load(SeqCst), "an update was lost");
     }
-    Ok(tallies)
+    let overlaps = arena.overlaps.load(SeqCst);
+    // A peer's fault is reported in its row.
+    ensure!(overlaps == 0 || contender == Contender::DistributedLockRedis, "the lock let too many in");
+    Ok((tallies, overlaps))
 }
 
 pub fn run(workload: Workload, contender: Contender, site: &Site, length: Duration) -> Result<Run> {
@@ -126,7 +140,7 @@ pub fn run(workload: Workload, contender: Contender, site: &Site, length: Durati
         Threads::OnePerCore => Builder::new_multi_thread(),
         Threads::One => Builder::new_current_thread(),
     };
-    let (tallies, cpu) = runtime.enable_all().build()?.block_on(async {
+    let ((tallies, overlaps), cpu) = runtime.enable_all().build()?.block_on(async {
         let mut clients = Clients::new();
         for _ in 0..workload.clients {
             let data = match workload.body {
@@ -141,7 +155,13 @@ pub fn run(workload: Workload, contender: Contender, site: &Site, length: Durati
         anyhow::Ok((tallies, site.cpu() - cpu_before))
     })?;
 
-    let group = if workload.clients > 1 { workload.tasks_each } else { 1 };
+    // Its reader-writer lock leaves a waiting writer's key behind.
+    if contender != Contender::DistributedLockRedis {
+        site.check_no_lock_is_left()?;
+    }
+    site.clear();
+
+    let group = if workload.clients > 1 && workload.access != Access::ReadWrite { workload.tasks_each } else { 1 };
     let served: Vec<u64> =
         tallies.chunks(group).map(|tasks| tasks.iter().map(|task| task.calls_in_time).sum()).collect();
     let mut waits: Vec<_> = tallies.into_iter().flat_map(|task| task.waits).collect();
@@ -152,5 +172,6 @@ pub fn run(workload: Workload, contender: Contender, site: &Site, length: Durati
         waits: [50, 99, 100].map(|percent| waits[(waits.len() - 1) * percent / 100]),
         redis_cpu_per_call: cpu.div_f64(waits.len() as f64),
         evenness: *least as f64 / *most as f64,
+        overlaps,
     })
 }

@@ -50,9 +50,13 @@ impl Row {
                 0 => (self.workload.name, String::new()),
                 _ => ("", format!("{:.2}x", rate(ours) / rate(runs))),
             };
+            let flaw = match runs.iter().map(|run| run.overlaps).sum::<u64>() {
+                0 => String::new(),
+                overlaps => format!(" (**unsafe**: {overlaps} overlaps)"),
+            };
             let [p50, p99, worst] = [0, 1, 2].map(|which| time(runs, |run| run.waits[which]));
             println!(
-                "| {name} | {} | {} | ±{spread:.0}% | {ratio} | {p50} | {p99} | {worst} | {} | {:.2} |",
+                "| {name} | {}{flaw} | {} | ±{spread:.0}% | {ratio} | {p50} | {p99} | {worst} | {} | {:.2} |",
                 contender.name(),
                 thousands(rate(runs)),
                 time(runs, |run| run.redis_cpu_per_call),

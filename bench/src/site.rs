@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use lock_test_support::{Cluster, Direction, Proxy, Server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +61,30 @@ impl Site {
             Self::Cluster(cluster) => cluster.url(),
             Self::Standalone { .. } => self.node_url(),
         }
+    }
+
+    /// A lock that skipped its release would look fast. Markers and minimum holds soon expire.
+    pub fn check_no_lock_is_left(&self) -> Result<()> {
+        let locks = || {
+            self.servers()
+                .iter()
+                .flat_map(|server| server.query::<Vec<String>>(&["KEYS", "*run[0-9]*"]))
+                .filter(|key| !key.starts_with("count:"))
+                .count()
+        };
+        if locks() > 0 {
+            std::thread::sleep(Duration::from_millis(300));
+        }
+        ensure!(locks() == 0, "locks were left in Redis");
+        Ok(())
+    }
+
+    pub fn clear(&self) {
+        let primaries = match self {
+            Self::Standalone { servers, .. } => &servers[..1],
+            Self::Cluster(cluster) => cluster.nodes(),
+        };
+        primaries.iter().for_each(|server| server.run(&["FLUSHALL"]));
     }
 
     /// The CPU time that all its servers have used.

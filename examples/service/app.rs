@@ -25,12 +25,18 @@ struct Ticket {
     seat: u64,
 }
 
-/// A duplicate that overlaps gets 409. One that comes later gets the same ticket again.
-#[distributed_lock(key = "appoint:<live_id>:<uid>", ttl = "5s", wait = "0s")]
-async fn appoint(
-    State(mut store): State<ConnectionManager>,
+/// axum drops a handler whose client hangs up. That would free the lock while a write is still
+/// on its way to the store, so the booking gets a task of its own.
+async fn post_booking(
+    State(store): State<ConnectionManager>,
     Path((live_id, uid)): Path<(u64, u64)>,
 ) -> Result<(StatusCode, Json<Ticket>), AppError> {
+    tokio::spawn(appoint(store, live_id, uid)).await?
+}
+
+/// A duplicate that overlaps gets 409. One that comes later gets the same ticket again.
+#[distributed_lock(key = "appoint:<live_id>:<uid>", ttl = "5s", wait = "0s")]
+async fn appoint(mut store: ConnectionManager, live_id: u64, uid: u64) -> Result<(StatusCode, Json<Ticket>), AppError> {
     let bookings = format!("bookings:{live_id}");
     let position: Option<u64> = store.lpos(&bookings, uid, LposOptions::default()).await?;
     Ok(match position {
@@ -45,6 +51,8 @@ enum AppError {
     Lock(#[from] LockError),
     #[error("the booking store failed: {0}")]
     Store(#[from] redis::RedisError),
+    #[error(transparent)]
+    Panic(#[from] tokio::task::JoinError),
 }
 
 impl IntoResponse for AppError {
@@ -83,7 +91,7 @@ pub async fn serve(address: &str, lock_url: &str, store_url: &str) -> anyhow::Re
         }
     });
     let router = Router::new()
-        .route("/events/{live_id}/bookings/{uid}", post(appoint))
+        .route("/events/{live_id}/bookings/{uid}", post(post_booking))
         .route("/metrics", get(async move || metrics.render()))
         .with_state(store);
 

@@ -205,7 +205,8 @@ impl Lock<kind::Several> {
 impl Lock<kind::Once> {
     /// Stores the `Ok` value as JSON and gives it to repeats. They get
     /// [`LockError::AlreadyDone`] if it is over 1 MiB or cannot be encoded or decoded.
-    pub fn replay(self) -> Lock<kind::Replay> {
+    pub fn replay(mut self) -> Lock<kind::Replay> {
+        self.plan.terms.replay = true;
         self.into_kind()
     }
 }

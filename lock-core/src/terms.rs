@@ -71,6 +71,7 @@ pub(crate) struct Terms {
     pub mode: Mode,
     pub ttl: Length,
     pub once: Option<Length>,
+    pub replay: bool,
     pub min_hold: Option<Length>,
     pub max_hold: Option<Length>,
 }
@@ -81,6 +82,7 @@ impl Default for Terms {
             mode: Mode::Exclusive,
             ttl: Length::new(Duration::from_secs(30)),
             once: None,
+            replay: false,
             min_hold: None,
             max_hold: None,
         }

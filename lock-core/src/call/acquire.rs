@@ -205,7 +205,9 @@ impl Attempt<'_> {
                 reentry::check(&self.terms, held.mode).map_err(|error| error.about(&key.text))?;
             }
         }
-        let (mut parts, mut window) = (SmallVec::with_capacity(self.keys.len()), 1);
+        // Two calls that cannot wait could each get a different key, and both fail.
+        let mut window = if self.time.at < self.give_up_at { WINDOW_GROWTH } else { 1 };
+        let mut parts = SmallVec::with_capacity(self.keys.len());
         while let rest @ [next, ..] = &self.keys[parts.len()..] {
             if !parts.is_empty() {
                 self.time = self.seats.engine.stamp();

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::job::{Form, Job};
 use super::layout::{self, Layout};
 use super::script::{Script, Scripts};
-use crate::store::{Acquire, Action, IfBusy, Marker, Stamp};
+use crate::store::{Acquire, Action, IfBusy, Marker, Request, Stamp};
 use crate::table::TableKey;
 use crate::terms::Mode;
 
@@ -25,6 +25,8 @@ pub(super) enum Shape {
     Sets,
     /// One `acquire.lua`, for one job.
     Acquire,
+    /// One `permits.lua`, for jobs that are alike.
+    Permits,
 }
 
 /// Jobs in the order sent, and how they divide into runs.
@@ -37,6 +39,11 @@ pub(super) struct Batch {
 /// Rounds up: the server must never be asked for less than the holder counts on.
 fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+}
+
+fn are_alike(one: &Request, other: &Request) -> bool {
+    one.key == other.key
+        && matches!((&one.action, &other.action), (Action::Acquire(one), Action::Acquire(other)) if one == other)
 }
 
 pub(super) struct Encoder<'a> {
@@ -73,6 +80,7 @@ impl<'a> Encoder<'a> {
             {
                 Shape::Sets
             }
+            Action::Acquire(Acquire { if_busy: IfBusy::Forget, .. }) if job.form == Form::Batched => Shape::Permits,
             Action::Acquire(_) => Shape::Acquire,
         }
     }
@@ -88,7 +96,12 @@ impl<'a> Encoder<'a> {
         let mut rest = &jobs[..];
         while let [first, others @ ..] = rest {
             let shape = self.shape(first);
-            let joins = |job: &&Job| job.form == Form::Batched && job.slot == first.slot && self.shape(job) == shape;
+            let joins = |job: &&Job| {
+                job.form == Form::Batched
+                    && job.slot == first.slot
+                    && self.shape(job) == shape
+                    && (shape != Shape::Permits || are_alike(&first.request, &job.request))
+            };
             let batches = first.form == Form::Batched && !matches!(shape, Shape::Finish | Shape::Acquire);
             let run;
             (run, rest) = rest.split_at(1 + if batches { others.iter().take_while(joins).count() } else { 0 });
@@ -97,6 +110,7 @@ impl<'a> Encoder<'a> {
             }
             let command = match (shape, &first.request.action) {
                 (Shape::Sets, _) => self.sets(run, first.slot, &mut commands),
+                (Shape::Permits, Action::Acquire(acquire)) => self.permits(run, first.slot, acquire),
                 (_, Action::Acquire(acquire)) => self.acquire(first, acquire, grants_by_push),
                 (_, Action::Release { .. }) => self.releases(run),
                 (_, Action::Finish { marker }) => self.finish(first, marker.as_ref()),
@@ -138,7 +152,7 @@ impl<'a> Encoder<'a> {
             command.arg(self.layout.marker_key(&job.request.key.text));
         }
         let listener = match acquire.if_busy {
-            IfBusy::GiveUp => "",
+            IfBusy::GiveUp | IfBusy::Forget => "",
             IfBusy::Queue => self.listener.as_deref().unwrap_or("-"),
         };
         // A marker has to be checked, and a `min_hold` started, by the waiter's own claim.
@@ -153,6 +167,17 @@ impl<'a> Encoder<'a> {
             .arg(listener)
             .arg(if by_push { acquire.tokens } else { 0 })
             .arg(&self.layout.channels);
+        command
+    }
+
+    fn permits(&mut self, jobs: &[Job], slot: u16, acquire: &Acquire) -> Cmd {
+        let mut command = self.scripts.call(Script::Permits, 2, 4 + jobs.len());
+        self.add_keys(&jobs[..1], &mut command);
+        command.arg(self.layout.counter_key(slot)).arg(layout::mode_text(acquire.mode, &mut itoa::Buffer::new()));
+        command.arg(millis(acquire.lease)).arg(acquire.tokens).arg(acquire.min_hold.map_or(0, millis));
+        for job in jobs {
+            command.arg(self.layout.owner(job.request.owner, &mut self.buffer));
+        }
         command
     }
 

@@ -32,7 +32,7 @@ impl Job {
         let stored = match &self.request.action {
             Action::Finish { marker: Some(marker) } => marker.value.as_ref().map_or(0, |value| value.len()),
             // The reply may be a large stored result. Too many of those at once break the connection.
-            Action::Acquire(acquire) if acquire.once && acquire.round > 0 => 32 << 10,
+            Action::Acquire(acquire) if acquire.replay => 32 << 10,
             _ => 0,
         };
         self.request.key.text.len() + stored

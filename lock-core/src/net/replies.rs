@@ -10,7 +10,7 @@ use super::job::{Form, Job};
 use super::script::Scripts;
 use super::{faults, layout};
 use crate::settings::Address;
-use crate::store::{Action, Answer, Granted, IfBusy, Reach, Stamp};
+use crate::store::{Acquire, Action, Answer, Granted, IfBusy, Reach, Stamp};
 use crate::timing;
 
 const MAX_TOKEN: i64 = 1 << 53;
@@ -58,6 +58,7 @@ pub(super) fn read(
             let next = match (shape, reply) {
                 (Shape::Sets, _) => reader.set(&mut job, sets.get(index), reply),
                 (_, Value::ServerError(error)) => Some(reader.error(&mut job, error, count)),
+                (Shape::Permits, _) => reader.permit(&job, index as i64, reply).map(Next::Answer),
                 (Shape::Acquire, _) => reader.acquire(&job, reply).map(Next::Answer),
                 _ => reader.hold(&job, shape, index, reply).map(Next::Answer),
             };
@@ -133,6 +134,20 @@ impl Reader<'_, '_> {
         })
     }
 
+    fn permit(&self, job: &Job, index: i64, reply: &Value) -> Option<Answer> {
+        let [Value::Int(granted), Value::Int(first), Value::Int(each)] = *reply.as_sequence()? else { return None };
+        if granted <= index {
+            return Some(Answer::Busy { stamp: self.stamp, queued: false, retry_in: Duration::ZERO });
+        }
+        let tokens = tokens(first.checked_add(index.checked_mul(each)?)?, each)?;
+        let is_recorded = matches!(job.request.action, Action::Acquire(Acquire { tokens: 1, .. }));
+        Some(Answer::Granted(Granted {
+            stamp: self.stamp,
+            recorded: if is_recorded { tokens.start } else { 0 },
+            tokens,
+        }))
+    }
+
     /// The answer to a release or a renewal, whose replies list only the exceptions.
     fn hold(&self, job: &Job, shape: Shape, index: usize, reply: &Value) -> Option<Answer> {
         let position = Value::Int(index as i64 + 1);
@@ -144,6 +159,7 @@ impl Reader<'_, '_> {
                     Some(_) => Answer::Gone,
                 });
             }
+            (Shape::Releases, Value::Int(0)) => false,
             (Shape::Releases, Value::Array(not_held)) => not_held.contains(&position),
             (Shape::Finish, Value::Int(held)) => *held == 0,
             _ => return None,

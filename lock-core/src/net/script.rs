@@ -8,19 +8,21 @@ use redis::Cmd;
 pub(super) enum Script {
     Tokens,
     Acquire,
+    Permits,
     Release,
     Finish,
     Renew,
 }
 
-const SOURCES: [&str; 5] = [lock_lua::TOKENS, lock_lua::ACQUIRE, lock_lua::RELEASE, lock_lua::FINISH, lock_lua::RENEW];
+const SOURCES: [&str; 6] =
+    [lock_lua::TOKENS, lock_lua::ACQUIRE, lock_lua::PERMITS, lock_lua::RELEASE, lock_lua::FINISH, lock_lua::RENEW];
 
-static DIGESTS: LazyLock<[String; 5]> =
+static DIGESTS: LazyLock<[String; 6]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().to_owned()));
 
 /// The scripts that a server is thought to have.
 #[derive(Debug, Default)]
-pub(super) struct Scripts([bool; 5]);
+pub(super) struct Scripts([bool; 6]);
 
 impl Scripts {
     /// Starts a call with room for its keys and `arguments` more.

@@ -45,10 +45,11 @@ fn reports_a_write(job: &Job, answer: &Answer) -> bool {
 }
 
 enum Sent {
-    /// `acks` is what the WAIT at its end asks for; 0 if there is none.
+    /// `acks` is how many replicas its writes need; `waits` is whether it ends in a WAIT for them.
     Batch {
         batch: Batch,
         acks: u32,
+        waits: bool,
     },
     Query(oneshot::Sender<Result<Vec<Value>, Fault>>),
 }
@@ -64,6 +65,7 @@ pub(super) struct Session<'a> {
     /// Oldest first, each with the time that it is given up at.
     unacknowledged: VecDeque<(Job, Answer, Moment)>,
     wait_slice_ms: u64,
+    next_wait_at: Moment,
     /// The beat at which the server last answered, or was first owed to.
     heard_at: u32,
 }
@@ -111,6 +113,7 @@ impl<'a> Session<'a> {
             in_flight,
             unacknowledged,
             wait_slice_ms: *WAIT_SLICE_MS.start(),
+            next_wait_at: Moment(0),
             heard_at: 0,
         })
     }
@@ -147,10 +150,16 @@ impl<'a> Session<'a> {
         while let Some((replies, _)) = self.in_flight.front_mut()
             && let Poll::Ready(replies) = replies.poll_unpin(cx)
         {
-            let replies = replies.map_err(|error| faults::from_client(&error))?;
+            let mut replies = replies.map_err(|error| faults::from_client(&error))?;
             self.heard_at = beat;
             match self.in_flight.pop_front() {
-                Some((_, Sent::Batch { batch, acks })) => self.on_replies(batch, acks, replies, engine)?,
+                Some((_, Sent::Batch { batch, acks, waits })) => {
+                    let wait_reply = waits.then(|| replies.pop());
+                    self.on_replies(batch, acks, replies, engine)?;
+                    if let Some(reply) = wait_reply {
+                        self.on_wait_reply(reply, acks, engine);
+                    }
+                }
                 Some((_, Sent::Query(reply))) => drop(reply.send(Ok(replies))),
                 None => {}
             }
@@ -158,8 +167,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn on_replies(&mut self, batch: Batch, acks: u32, mut replies: Vec<Value>, engine: &Engine) -> Result<(), Fault> {
-        let wait_reply = if acks > 0 { replies.pop() } else { None };
+    fn on_replies(&mut self, batch: Batch, acks: u32, replies: Vec<Value>, engine: &Engine) -> Result<(), Fault> {
         let (time, store, lane) = (engine.stamp(), self.store, self.lane);
         let read_only = replies.iter().find_map(|reply| match reply {
             Value::ServerError(error) if faults::is_read_only(error) => Some(faults::from_server(error)),
@@ -172,9 +180,7 @@ impl<'a> Session<'a> {
             Next::Answer(answer) => engine.answer(&job.request, answer, lane, time),
             Next::Resend(redirect) => store.resend(job, redirect, lane),
         });
-        if acks > 0 {
-            self.on_wait_reply(wait_reply, acks, engine);
-        }
+
         read_only.map_or(Ok(()), Err)
     }
 
@@ -188,6 +194,7 @@ impl<'a> Session<'a> {
             }
             Ok(acks) => {
                 self.node.health.lock().missed_ack(time.at);
+                self.next_wait_at = time.at + Duration::from_millis(self.wait_slice_ms);
                 self.wait_slice_ms = (self.wait_slice_ms * 2).min(*WAIT_SLICE_MS.end());
                 let cause =
                     format!("{acks} of {wanted} replicas acknowledged the write; restore them, or lower replica_acks");
@@ -238,9 +245,9 @@ impl<'a> Session<'a> {
             drop(inbox);
             (dial::pipeline(query.commands), Sent::Query(query.reply))
         } else {
-            let jobs = inbox.take_batch();
+            let (jobs, backlog) = (inbox.take_batch(), !inbox.is_empty());
             drop(inbox);
-            let Some(sendable) = self.prepare(jobs, engine) else { return !self.node.is_retired() };
+            let Some(sendable) = self.prepare(jobs, backlog, engine) else { return !self.node.is_retired() };
             sendable
         };
         let mut replies = self.connection.send(commands);
@@ -252,7 +259,7 @@ impl<'a> Session<'a> {
         true
     }
 
-    fn prepare(&mut self, mut jobs: Vec<Job>, engine: &Engine) -> Option<(redis::Pipeline, Sent)> {
+    fn prepare(&mut self, mut jobs: Vec<Job>, backlog: bool, engine: &Engine) -> Option<(redis::Pipeline, Sent)> {
         let (settings, stamp) = (&self.store.settings, engine.stamp());
         // After the stamp, so that a replaced primary confirms nothing in the new epoch.
         if self.node.is_retired() {
@@ -275,10 +282,12 @@ impl<'a> Session<'a> {
         // A grant that comes by push has no WAIT, and in a cluster its release has no counter.
         let grants_by_push = acks == 0 && settings.deployment != Deployment::Cluster;
         let (mut commands, batch) = self.encoder.encode(jobs, stamp, grants_by_push);
-        if acks > 0 {
+        // While a replica lags, a backlog gets as much time as the waiting does.
+        let waits = acks > 0 && !(backlog && stamp.at < self.next_wait_at);
+        if waits {
             commands.cmd("WAIT").arg(acks).arg(self.wait_slice_ms);
         }
-        (!commands.is_empty()).then_some((commands, Sent::Batch { batch, acks }))
+        (!commands.is_empty()).then_some((commands, Sent::Batch { batch, acks, waits }))
     }
 
     pub fn fail_all(&mut self, fault: &Fault, lane: Lane) {

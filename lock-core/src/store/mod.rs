@@ -61,13 +61,14 @@ pub(crate) enum Action {
     },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Acquire {
     pub mode: Mode,
     pub lease: Duration,
     pub tokens: usize,
     pub min_hold: Option<Duration>,
     pub once: bool,
+    pub replay: bool,
     /// How many acquires this owner has sent before.
     pub round: u32,
     pub if_busy: IfBusy,
@@ -76,6 +77,8 @@ pub(crate) struct Acquire {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IfBusy {
     GiveUp,
+    /// Gives up too, and no call hears why: it is a try at one more permit.
+    Forget,
     Queue,
 }
 

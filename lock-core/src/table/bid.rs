@@ -113,6 +113,8 @@ impl Bid {
             // With no round trip to save, each call gets a hold that `inspect` can show.
             _ if step.leases == Leases::Endless => 1,
             (_, 1) => 1,
+            // Many of these are reserved together.
+            _ if if_busy == IfBusy::Forget => 4,
             // Calls that finish come back for more during the turn.
             (_, waiting) => (waiting * 8).min(timing::TURN_CALLS),
         };
@@ -122,6 +124,7 @@ impl Bid {
             tokens,
             min_hold: terms.min_hold.map(Length::get),
             once: terms.once.is_some(),
+            replay: terms.replay,
             round: self.sent,
             if_busy,
         };

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use thin_vec::ThinVec;
 
 use super::bid::{Bid, Nudge, Verdict};
@@ -19,7 +20,7 @@ use crate::terms::{Mode, Terms};
 use crate::timing::Moment;
 
 /// The most requests for one key that are in flight at once.
-const MAX_BIDS: usize = 64;
+const MAX_BIDS: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Entry {
@@ -28,18 +29,10 @@ pub(crate) struct Entry {
     bid: Option<Box<Bid>>,
     /// Single attempts at further permits, so that a semaphore fills in a few round trips.
     spare_bids: ThinVec<Bid>,
-    grants: Vec<Grant>,
-    releases: Vec<Release>,
+    grants: SmallVec<[Grant; 1]>,
+    releases: ThinVec<Release>,
     /// The timer that is set for it, and who keeps that timer.
     pub(super) timer: (Moment, u64),
-}
-
-/// Most keys have one of each, and `Vec` would make room for four.
-fn push_sparingly<T>(items: &mut Vec<T>, item: T) {
-    if items.is_empty() {
-        items.reserve_exact(1);
-    }
-    items.push(item);
 }
 
 impl Entry {
@@ -49,8 +42,8 @@ impl Entry {
             queue: Queue::default(),
             bid: None,
             spare_bids: ThinVec::new(),
-            grants: Vec::new(),
-            releases: Vec::new(),
+            grants: SmallVec::new(),
+            releases: ThinVec::new(),
             timer: (Moment::NEVER, 0),
         }
     }
@@ -125,7 +118,7 @@ impl Entry {
             seat.state().phase = Phase::Releasing;
             let deadline = self.grants[index].deadline();
             let release = self.grants.remove(index).retire(step.now).for_caller(seat, ending, deadline, step.now);
-            push_sparingly(&mut self.releases, release);
+            self.releases.push(release);
         }
     }
 
@@ -162,7 +155,10 @@ impl Entry {
         let Some(mut bid) = spare.map(Box::new).or_else(|| self.bid.take_if(|bid| bid.owner == owner)) else { return };
         bid.sponsor.note_answer(step.effects);
         match bid.on_answer(answer, &mut self.queue, step) {
-            Verdict::Open if !is_spare => self.bid = Some(bid),
+            Verdict::Open if !is_spare => {
+                self.bid = Some(bid);
+                self.queue.call_front(step);
+            }
             Verdict::Won(grant) => {
                 self.accept(grant, step);
                 self.place_spare_bids(&bid.sponsor, step);
@@ -180,7 +176,7 @@ impl Entry {
         let room = (permits as usize).saturating_sub(self.grants.len()).min(self.queue.len()).min(MAX_BIDS);
         for _ in 0..room.saturating_sub(1 + self.spare_bids.len()).min(2) {
             let mut bid = Bid::new(Owner(step.ids.next()), sponsor.clone());
-            bid.send(IfBusy::GiveUp, &self.queue, self.grants.len(), step);
+            bid.send(IfBusy::Forget, &self.queue, self.grants.len(), step);
             self.spare_bids.push(bid);
         }
     }
@@ -230,7 +226,7 @@ impl Entry {
         for other in self.grants.iter_mut().filter(|other| other.mode() != grant.mode()) {
             other.lose(Loss::Gone, step);
         }
-        push_sparingly(&mut self.grants, grant);
+        self.grants.push(grant);
         // Grants may go on coming, but too slowly for those whose time is up.
         self.admit(step);
         self.queue.refuse_timed_out(step);
@@ -238,7 +234,7 @@ impl Entry {
 
     fn abandon(&mut self, bid: Option<Box<Bid>>, step: &Step<'_>) {
         if let Some(release) = bid.and_then(|bid| bid.abandon(step.now)) {
-            push_sparingly(&mut self.releases, release);
+            self.releases.push(release);
         }
     }
 
@@ -252,8 +248,8 @@ impl Entry {
             self.queue.call_roll(step);
         }
         while self.settle_front(step) {}
-        for grant in self.grants.extract_if(.., |grant| grant.users.is_empty()) {
-            push_sparingly(&mut self.releases, grant.retire(step.now));
+        for grant in self.grants.drain_filter(|grant| grant.users.is_empty()) {
+            self.releases.push(grant.retire(step.now));
         }
         for release in &mut self.releases {
             release.advance(&self.key, step);
@@ -294,7 +290,10 @@ impl Entry {
             self.queue.refuse_leading(&Refusal::Done(value.clone()), step, |seat| seat.terms.once.is_some());
         } else if blocked {
             self.queue.refuse_overdue(&Refusal::Busy, u64::MAX, step);
-        } else if let Some((refusal, last_ticket)) = self.bid.as_ref().and_then(|bid| bid.refusal()) {
+        } else if let Some((refusal, last_ticket)) = self.bid.as_ref().and_then(|bid| bid.refusal())
+// A spare bid may be what took the last permit, and it is for these same calls.
+&& self.spare_bids.is_empty()
+        {
             self.queue.refuse_overdue(refusal, last_ticket, step);
         }
         self.queue.len() < waiting
@@ -302,7 +301,7 @@ impl Entry {
 
     fn place_bid(&mut self, step: &mut Step<'_>) {
         let Some(front) = self.queue.front(step) else { return };
-        if self.bid.as_ref().is_some_and(|bid| !bid.is_due(step.now))
+        if self.bid.as_ref().is_some_and(|bid| !bid.is_due(step.now) || !self.spare_bids.is_empty())
             || blocks_locally(&self.grants, front.terms.mode, step.now)
         {
             return;
@@ -310,9 +309,7 @@ impl Entry {
         let mut state = front.state();
         let if_busy = if state.patience != Patience::Waiting { IfBusy::GiveUp } else { IfBusy::Queue };
         // A single attempt must not overtake this process's own release and find the key taken.
-        if if_busy == IfBusy::GiveUp
-            && self.releases.iter().any(|release| release.is_in_flight() && !release.is_confirmed())
-        {
+        if if_busy == IfBusy::GiveUp && self.releases.iter().any(Release::is_in_first_flight) {
             return;
         }
         state.awaits_first_answer |= self.bid.is_none();

@@ -106,6 +106,20 @@ impl Queue {
         }
     }
 
+    /// Checks on the first waiter during a long wait. Otherwise each process whose waiters
+    /// are frozen would win the key in turn, and keep it until an offer lapsed.
+    pub fn call_front(&mut self, step: &mut Step<'_>) {
+        let Some(mut state) = self.front(step).map(|seat| seat.state()) else { return };
+        match state.phase {
+            Phase::Queued { called_at: None } => state.enter(Phase::Queued { called_at: Some(step.now) }, step.effects),
+            Phase::Queued { called_at: Some(at) } if at + timing::take_up_time(state.lapses + 1) <= step.now => {
+                drop(state);
+                self.call_roll(step);
+            }
+            _ => {}
+        }
+    }
+
     /// Turns away waiters from the front for as long as `applies` holds.
     pub fn refuse_leading(&mut self, refusal: &Refusal, step: &mut Step<'_>, applies: impl Fn(&Seat) -> bool) {
         while self.front(step).is_some_and(|seat| applies(seat))

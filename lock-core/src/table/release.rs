@@ -77,8 +77,8 @@ impl Release {
         self.confirmed
     }
 
-    pub fn is_in_flight(&self) -> bool {
-        self.send_at.is_none()
+    pub fn is_in_first_flight(&self) -> bool {
+        self.send_at.is_none() && self.sent == 0
     }
 
     pub fn next_due(&self) -> Moment {
@@ -92,7 +92,7 @@ impl Release {
 
     /// Cuts a pause short: a new call should not find the key held by its own process.
     pub fn hurry(&mut self, now: Moment) {
-        if !self.confirmed && !self.is_in_flight() {
+        if !self.confirmed && self.send_at.is_some() {
             self.send_at = Some(now);
         }
     }
