@@ -3,6 +3,7 @@
 mod attribute;
 mod attribute_drop_order;
 mod attribute_signatures;
+mod backlog;
 mod claim_due;
 mod connecting;
 mod contract;

@@ -105,6 +105,10 @@ impl Supervisor<'_> {
             }
             if let Some(signal) = self.signals.next_within(TICK.min(left)) {
                 self.receive(signal)?;
+                // Renewals stopped with us. Give the next one time before judging what is left.
+                if signal == Signal::SIGTSTP && matches!(phase, Phase::Running) {
+                    phase = Phase::Starting;
+                }
             }
         }
     }
