@@ -85,6 +85,7 @@ fn one_key(name: &'static str, clients: usize, tasks_each: usize, body: Body) ->
 fn plain(servers: Servers) -> Vec<Workload> {
     [
         distinct("one caller", 1),
+        distinct("16 tasks, distinct keys", 16),
         distinct("256 tasks, distinct keys", 256),
         distinct("4,096 tasks, distinct keys", 4096),
         one_key("one key, 4 x 16, empty body", 4, 16, Body::Empty),

@@ -34,6 +34,7 @@ pub(super) struct Batch {
     pub jobs: Vec<Job>,
     pub runs: SmallVec<[(Shape, usize); 4]>,
     pub stamp: Stamp,
+    pub weight: usize,
 }
 
 /// Rounds up: the server must never be asked for less than the holder counts on.
@@ -119,7 +120,7 @@ impl<'a> Encoder<'a> {
             commands.add_command(command);
             runs.push((shape, run.len()));
         }
-        (commands, Batch { jobs, runs, stamp })
+        (commands, Batch { weight: jobs.iter().map(Job::weight).sum(), jobs, runs, stamp })
     }
 
     fn add_keys(&mut self, jobs: &[Job], command: &mut Cmd) {

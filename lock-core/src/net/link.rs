@@ -29,8 +29,8 @@ use crate::store::{Action, Fault, Lane, Reach};
 const STALLED_BEATS: u32 = 4;
 /// How often the task is polled again in a row before other tasks get a turn.
 const REPOLLS: usize = 8;
-/// Keeps a script within the argument limits of Lua and of hosted servers.
-const MAX_BATCH_JOBS: usize = 512;
+/// What a queue shrinks back to after a burst.
+const KEPT_CAPACITY: usize = 4096;
 const MAX_BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
@@ -47,14 +47,18 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn is_empty(&self) -> bool {
-        self.renewals.is_empty() && self.jobs.is_empty() && self.queries.is_empty()
+    pub fn len(&self) -> usize {
+        self.renewals.len() + self.jobs.len() + self.queries.len()
     }
 
-    pub fn take_batch(&mut self) -> Vec<Job> {
-        let mut batch = Vec::with_capacity(MAX_BATCH_JOBS.min(self.renewals.len() + self.jobs.len()));
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn take_batch(&mut self, most: usize) -> Vec<Job> {
+        let mut batch = Vec::with_capacity(most.min(self.len()));
         let mut bytes = 0;
-        while batch.len() < MAX_BATCH_JOBS
+        while batch.len() < most
             && bytes < MAX_BATCH_BYTES
             && let Some(job) = self.renewals.pop_front().or_else(|| self.jobs.pop_front())
         {
@@ -62,7 +66,7 @@ impl Inbox {
             batch.push(job);
         }
         for queue in [&mut self.renewals, &mut self.jobs].into_iter().filter(|queue| queue.is_empty()) {
-            queue.shrink_to(MAX_BATCH_JOBS * 8);
+            queue.shrink_to(KEPT_CAPACITY);
         }
         batch
     }
@@ -75,6 +79,8 @@ pub(super) struct Mailbox {
     /// Counts the beats during which there was work. Unlike a clock, it stands still while
     /// the process does.
     pub beats: AtomicU32,
+    /// Set by the task to be polled again once the runtime's other ready tasks have been.
+    pub yields: AtomicBool,
 }
 
 impl Mailbox {
@@ -211,6 +217,9 @@ impl Future for Driver {
                 |task: &mut BoxFuture<'_, ()>| task.poll_unpin(&mut Context::from_waker(&self.waker)).is_pending();
             if closed.load(Ordering::SeqCst) || !task.lock().as_mut().is_some_and(serving) {
                 return Poll::Ready(());
+            }
+            if self.link.mailbox.yields.swap(false, Ordering::Relaxed) {
+                break;
             }
             if signal.state.compare_exchange(POLLING, IDLE, Ordering::AcqRel, Ordering::Acquire).is_ok() {
                 return Poll::Pending;

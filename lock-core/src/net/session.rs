@@ -26,9 +26,12 @@ use crate::store::{Action, Answer, Fault, Lane, Reach};
 use crate::timing::{self, Moment};
 use crate::{observe, watchdog};
 
-/// With two writes in flight the server has work while replies are handled, and all else
-/// gathers into the next batch.
-const DEPTH: usize = 2;
+/// Many small batches in flight keep the client and the server working at the same time.
+const DEPTH: usize = 16;
+const BATCH_JOBS: usize = 128;
+/// Larger, to share a WAIT, yet within the argument limits of Lua and of hosted servers.
+const ACKNOWLEDGED_BATCH_JOBS: usize = 512;
+const MAX_BYTES_IN_FLIGHT: usize = 512 << 10;
 /// WAIT blocks all that is behind it, so it is sent in short slices, each after a batch. It
 /// asks for the newest write, so slices grow until they cover a distant replica's round trip.
 const WAIT_SLICE_MS: RangeInclusive<u64> = 25..=400;
@@ -64,6 +67,8 @@ pub(super) struct Session<'a> {
     in_flight: VecDeque<(BoxFuture<'static, RedisResult<Vec<Value>>>, Sent)>,
     /// Oldest first, each with the time that it is given up at.
     unacknowledged: VecDeque<(Job, Answer, Moment)>,
+    needs_acks: bool,
+    yielded: bool,
     wait_slice_ms: u64,
     next_wait_at: Moment,
     /// The beat at which the server last answered, or was first owed to.
@@ -114,6 +119,8 @@ impl<'a> Session<'a> {
             unacknowledged,
             wait_slice_ms: *WAIT_SLICE_MS.start(),
             next_wait_at: Moment(0),
+            needs_acks: false,
+            yielded: false,
             heard_at: 0,
         })
     }
@@ -229,23 +236,43 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Whether another write may go before those in flight are answered.
+    fn has_room(&self) -> bool {
+        let depth = match (self.needs_acks, self.unacknowledged.is_empty()) {
+            (false, _) => DEPTH,
+            // Each batch ends in a WAIT, which blocks those behind it.
+            (true, true) => 2,
+            (true, false) => 1,
+        };
+        let weight = |(_, sent): &(_, Sent)| if let Sent::Batch { batch, .. } = sent { batch.weight } else { 0 };
+        self.in_flight.len() < depth && self.in_flight.iter().map(weight).sum::<usize>() <= MAX_BYTES_IN_FLIGHT
+    }
+
     /// Returns whether there may be more to send.
     fn send_next(&mut self, engine: &Engine, cx: &mut Context<'_>) -> bool {
         let mut inbox = self.mailbox.inbox();
         let waiting_for_acks = self.in_flight.is_empty() && !self.unacknowledged.is_empty();
-        // While a replica lags, a second WAIT would only double the stall.
-        let has_room = self.in_flight.len() < if self.unacknowledged.is_empty() { DEPTH } else { 1 };
+        let has_room = self.has_room();
         if !has_room || inbox.is_empty() && !waiting_for_acks {
             (inbox.listening, inbox.in_flight) = (has_room, !self.in_flight.is_empty());
             return false;
         }
+        // The server is busy anyway, so let the other ready tasks add to this batch first.
+        if !self.in_flight.is_empty() && inbox.len() < BATCH_JOBS && !std::mem::replace(&mut self.yielded, true) {
+            self.mailbox.yields.store(true, Ordering::Relaxed);
+            return false;
+        }
+        self.yielded = false;
         inbox.in_flight = true;
         // Queries are few, and must not wait for a busy link to fall idle.
         let (commands, sent) = if let Some(query) = inbox.queries.pop_front() {
             drop(inbox);
             (dial::pipeline(query.commands), Sent::Query(query.reply))
         } else {
-            let (jobs, backlog) = (inbox.take_batch(), !inbox.is_empty());
+            let (jobs, backlog) = (
+                inbox.take_batch(if self.needs_acks { ACKNOWLEDGED_BATCH_JOBS } else { BATCH_JOBS }),
+                !inbox.is_empty(),
+            );
             drop(inbox);
             let Some(sendable) = self.prepare(jobs, backlog, engine) else { return !self.node.is_retired() };
             sendable
@@ -274,6 +301,7 @@ impl<'a> Session<'a> {
                 jobs.extract_if(.., |job| matches!(job.request.action, Action::Acquire(_))).collect();
             self.store.fail(acquires, &fault.at(&self.node.address), Reach::Unsent, self.lane);
         }
+        self.needs_acks = acks > 0;
         if acks == 0 {
             self.wait_slice_ms = *WAIT_SLICE_MS.start();
             self.accept_unacknowledged(engine);
