@@ -118,6 +118,8 @@ impl Entry {
             seat.state().phase = Phase::Releasing;
             let deadline = self.grants[index].deadline();
             let release = self.grants.remove(index).retire(step.now).for_caller(seat, ending, deadline, step.now);
+            // Most keys only ever have one, and the first push would make room for four.
+            self.releases.reserve_exact(usize::from(self.releases.is_empty()));
             self.releases.push(release);
         }
     }
