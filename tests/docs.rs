@@ -25,8 +25,10 @@ pages! {
     attribute: "docs/attribute.md",
     deployment: "docs/deployment.md",
     examples: "docs/examples.md",
+    fault_test: "docs/fault-test.md",
     guarantees: "docs/guarantees.md",
     lockctl: "docs/lockctl.md",
     migrating: "docs/migrating.md",
     observability: "docs/observability.md",
+    performance: "docs/performance.md",
 }

@@ -25,10 +25,10 @@ struct Options {
     /// costs, loopback, proxy, interfaces, options, cluster and replicated.
     filters: Vec<String>,
     /// How many times each lock is timed on each workload.
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// How long each of those runs is.
-    #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "500ms", value_parser = humantime::parse_duration)]
     length: Duration,
     /// Leaves out the peers, for profiling.
     #[arg(long)]

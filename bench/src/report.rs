@@ -25,6 +25,11 @@ pub fn rate(runs: &[Run]) -> f64 {
     median(runs.iter().map(|run| run.calls_per_second))
 }
 
+/// Compares within each round, which cancels the machine's slower spells.
+fn ratio(ours: &[Run], theirs: &[Run]) -> f64 {
+    median(ours.iter().zip(theirs).map(|(ours, theirs)| ours.calls_per_second / theirs.calls_per_second))
+}
+
 pub fn thousands(value: f64) -> String {
     let digits = format!("{value:.0}");
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
@@ -48,7 +53,7 @@ impl Row {
             let spread = (rates().fold(0.0, f64::max) - rates().fold(f64::MAX, f64::min)) / rate(runs) * 50.0;
             let (name, ratio) = match index {
                 0 => (self.workload.name, String::new()),
-                _ => ("", format!("{:.2}x", rate(ours) / rate(runs))),
+                _ => ("", format!("{:.2}x", ratio(ours, runs))),
             };
             let flaw = match runs.iter().map(|run| run.overlaps).sum::<u64>() {
                 0 => String::new(),

@@ -133,7 +133,7 @@ struct Attempt<'a> {
     terms: Terms,
     site: Site,
     give_up_at: Moment,
-    /// The last reading of the clock.
+    /// Read anew after each wait. The check before the body is polled reads the clock itself.
     time: Stamp,
     enclosing: Option<Lease>,
     seats: Seats,
@@ -144,7 +144,6 @@ impl Attempt<'_> {
     async fn lease(&mut self) -> Result<Lease, Denial> {
         loop {
             let parts = self.take_keys().await?;
-            self.time = self.seats.engine.stamp();
             let lease = Lease::new(self.seats.engine.clone(), parts, self.first, self.enclosing.clone());
             let (standing, seat) = lease.standing(self.time);
             let key = &seat.key.text;
@@ -209,13 +208,11 @@ impl Attempt<'_> {
         let mut window = if self.time.at < self.give_up_at { WINDOW_GROWTH } else { 1 };
         let mut parts = SmallVec::with_capacity(self.keys.len());
         while let rest @ [next, ..] = &self.keys[parts.len()..] {
-            if !parts.is_empty() {
-                self.time = self.seats.engine.stamp();
-            }
             let count =
                 rest.iter().take(window).take_while(|key| self.held_by_enclosing_call(&key.text).is_none()).count();
             if count == 0 {
                 parts.push(Box::pin(self.reenter(next)).await?);
+                self.time = self.seats.engine.stamp();
                 continue;
             }
             let first_seat = self.seats.seats.len();
@@ -225,7 +222,7 @@ impl Attempt<'_> {
             for index in first_seat..first_seat + count {
                 let seat = &self.seats.seats[index];
                 let give_up_at = if if_busy == IfBusy::Queue { self.give_up_at } else { Moment::NEVER };
-                match turn(&self.seats.engine, seat, give_up_at).await {
+                match turn(&self.seats.engine, seat, give_up_at, &mut self.time).await {
                     Ok(token) => parts.push(Part::new(seat.clone(), self.terms.mode, token)),
                     Err(refusal) if count == 1 => return Err(deny(refusal, &seat.key.text)),
                     Err(_) => {

@@ -10,20 +10,25 @@ use crate::store::{Lane, Stamp};
 use crate::table::{Leases, Refusal, Seat, Turn};
 use crate::timing::{self, Moment};
 
-/// Resolves to the call's token.
+/// Resolves to the call's token, and brings `time` up to date if it had to wait.
 pub(super) fn turn<'a>(
     engine: &'a Engine,
     seat: &'a Arc<Seat>,
     mut give_up_at: Moment,
+    time: &'a mut Stamp,
 ) -> impl Future<Output = Result<i64, Refusal>> {
     let (mut timer, mut looks, mut look_at) = (Timer::default(), 0, None);
+    let mut is_first_poll = true;
     poll_fn(move |cx| {
+        if !std::mem::take(&mut is_first_poll) {
+            *time = engine.stamp();
+        }
         loop {
             match seat.poll_turn(cx.waker()) {
                 Turn::Granted(token) => return Poll::Ready(Ok(token)),
                 Turn::Refused(refusal) => return Poll::Ready(Err(refusal)),
                 Turn::Lapsed => {
-                    engine.apply(&seat.key, Lane::Caller, engine.stamp(), |entry, step| entry.join(seat, step));
+                    engine.apply(&seat.key, Lane::Caller, *time, |entry, step| entry.join(seat, step));
                     continue;
                 }
                 Turn::Bidding => return Poll::Pending,
@@ -32,7 +37,7 @@ pub(super) fn turn<'a>(
             let mut alarm = give_up_at;
             if engine.table.leases == Leases::Endless {
                 // The first waiter keeps the key's timer, but it may be frozen: all look now and then.
-                let look_at = *look_at.get_or_insert_with(|| engine.clock.now() + timing::take_up_time(looks));
+                let look_at = *look_at.get_or_insert_with(|| time.at + timing::take_up_time(looks));
                 alarm = alarm.min(look_at).min(engine.table.timer(&seat.key));
             }
             ready!(timer.poll(engine.clock, alarm, cx));
@@ -42,8 +47,8 @@ pub(super) fn turn<'a>(
                 give_up_at = Moment::NEVER;
             }
             // A blocked thread sleeps in real time, while a paused clock stands still.
-            let time = Stamp { at: alarm.max(engine.clock.now()), ..engine.stamp() };
-            engine.apply(&seat.key, Lane::Caller, time, |entry, _| {
+            let rung = Stamp { at: alarm.max(time.at), ..*time };
+            engine.apply(&seat.key, Lane::Caller, rung, |entry, _| {
                 if timed_out {
                     entry.stop_waiting(seat);
                 }
