@@ -1,5 +1,6 @@
 //! The Redis store: requests are routed to a node, queued on a link, and sent in batches.
 
+mod acks;
 mod admin;
 mod batch;
 mod cluster;

@@ -1,18 +1,16 @@
-//! One connection's life: it sends whatever has gathered as one write, hands the replies
-//! back, and holds back those that a replica has yet to acknowledge.
+//! One connection's life: it sends whatever has gathered, and hands the replies back.
 
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use redis::{PushInfo, PushKind, RedisResult, Value};
 use tokio::sync::oneshot;
 
+use super::acks::{self, Acks};
 use super::batch::{Batch, Encoder};
 use super::dial::{self, Connection};
 use super::job::Job;
@@ -22,7 +20,7 @@ use super::replies::{self, Next};
 use super::{RedisStore, faults};
 use crate::engine::Engine;
 use crate::settings::Deployment;
-use crate::store::{Action, Answer, Fault, Lane, Reach};
+use crate::store::{Action, Fault, Lane, Reach};
 use crate::timing::{self, Moment};
 use crate::{observe, watchdog};
 
@@ -32,20 +30,7 @@ const BATCH_JOBS: usize = 128;
 /// Larger, to share a WAIT, yet within the argument limits of Lua and of hosted servers.
 const ACKNOWLEDGED_BATCH_JOBS: usize = 512;
 const MAX_BYTES_IN_FLIGHT: usize = 512 << 10;
-/// WAIT blocks all that is behind it, so it is sent in short slices, each after a batch. It
-/// asks for the newest write, so slices grow until they cover a distant replica's round trip.
-const WAIT_SLICE_MS: RangeInclusive<u64> = 25..=400;
-const ACK_TIMEOUT: Duration = Duration::from_secs(1);
 const SILENT_BEATS: u32 = (timing::SILENCE.as_millis() / watchdog::BEAT.as_millis()) as u32;
-
-/// Releases count too: one that only a replaced primary saw would leave the key taken for a ttl.
-fn reports_a_write(job: &Job, answer: &Answer) -> bool {
-    match answer {
-        Answer::Granted(_) | Answer::Renewed(_) | Answer::Released => true,
-        Answer::Gone => !matches!(job.request.action, Action::Renew { .. }),
-        _ => false,
-    }
-}
 
 enum Sent {
     /// `acks` is how many replicas its writes need; `waits` is whether it ends in a WAIT for them.
@@ -65,12 +50,9 @@ pub(super) struct Session<'a> {
     connection: Connection,
     encoder: Encoder<'a>,
     in_flight: VecDeque<(BoxFuture<'static, RedisResult<Vec<Value>>>, Sent)>,
-    /// Oldest first, each with the time that it is given up at.
-    unacknowledged: VecDeque<(Job, Answer, Moment)>,
-    needs_acks: bool,
+    acks: Acks,
+    /// It has just let other tasks run, and must now send.
     yielded: bool,
-    wait_slice_ms: u64,
-    next_wait_at: Moment,
     /// The beat at which the server last answered, or was first owed to.
     heard_at: u32,
 }
@@ -107,22 +89,8 @@ impl<'a> Session<'a> {
             Ok((connection, listens.then_some(listener)))
         };
         let (connection, listener) = dial::in_time(store.clock, opening).await?;
-        let (encoder, in_flight, unacknowledged) = (Encoder::new(layout, listener), VecDeque::new(), VecDeque::new());
-        Ok(Self {
-            node,
-            store,
-            mailbox,
-            lane,
-            connection,
-            encoder,
-            in_flight,
-            unacknowledged,
-            wait_slice_ms: *WAIT_SLICE_MS.start(),
-            next_wait_at: Moment(0),
-            needs_acks: false,
-            yielded: false,
-            heard_at: 0,
-        })
+        let (encoder, in_flight, acks) = (Encoder::new(layout, listener), VecDeque::new(), Acks::new());
+        Ok(Self { node, store, mailbox, lane, connection, encoder, in_flight, acks, yielded: false, heard_at: 0 })
     }
 
     /// Ready when the connection is broken.
@@ -181,8 +149,8 @@ impl<'a> Session<'a> {
             _ => None,
         });
         replies::read(batch, replies, &mut self.encoder, &self.node.address, &mut |job, next| match next {
-            Next::Answer(answer) if acks > 0 && reports_a_write(&job, &answer) => {
-                self.unacknowledged.push_back((job, answer, time.at + ACK_TIMEOUT));
+            Next::Answer(answer) if acks > 0 && acks::reports_a_write(&job, &answer) => {
+                self.acks.hold_back(job, answer, time.at)
             }
             Next::Answer(answer) => engine.answer(&job.request, answer, lane, time),
             Next::Resend(redirect) => store.resend(job, redirect, lane),
@@ -191,7 +159,6 @@ impl<'a> Session<'a> {
         read_only.map_or(Ok(()), Err)
     }
 
-    /// A WAIT covers every earlier write on its connection.
     fn on_wait_reply(&mut self, reply: Option<Value>, wanted: u32, engine: &Engine) {
         let time = engine.stamp();
         let (fault, due_by) = match faults::read::<u32>(reply) {
@@ -201,8 +168,7 @@ impl<'a> Session<'a> {
             }
             Ok(acks) => {
                 self.node.health.lock().missed_ack(time.at);
-                self.next_wait_at = time.at + Duration::from_millis(self.wait_slice_ms);
-                self.wait_slice_ms = (self.wait_slice_ms * 2).min(*WAIT_SLICE_MS.end());
+                self.acks.note_miss(time.at);
                 let cause =
                     format!("{acks} of {wanted} replicas acknowledged the write; restore them, or lower replica_acks");
                 (Fault::passing(cause), time.at)
@@ -214,14 +180,13 @@ impl<'a> Session<'a> {
             }
             Err(fault) => (fault, Moment::NEVER),
         };
-        let due = self.unacknowledged.partition_point(|(.., give_up_at)| *give_up_at <= due_by);
-        let jobs = self.unacknowledged.drain(..due).map(|(job, ..)| job);
+        let jobs = self.acks.take(due_by).map(|(job, _)| job);
         self.store.fail(jobs, &fault.at(&self.node.address), Reach::Answered, self.lane);
     }
 
     fn accept_unacknowledged(&mut self, engine: &Engine) {
         let time = engine.stamp();
-        for (job, answer, _) in self.unacknowledged.drain(..) {
+        for (job, answer) in self.acks.take(Moment::NEVER) {
             engine.answer(&job.request, answer, self.lane, time);
         }
     }
@@ -238,11 +203,11 @@ impl<'a> Session<'a> {
 
     /// Whether another write may go before those in flight are answered.
     fn has_room(&self) -> bool {
-        let depth = match (self.needs_acks, self.unacknowledged.is_empty()) {
-            (false, _) => DEPTH,
+        let depth = match (self.acks.required, self.acks.are_awaited()) {
+            (0, _) => DEPTH,
             // Each batch ends in a WAIT, which blocks those behind it.
-            (true, true) => 2,
-            (true, false) => 1,
+            (_, false) => 2,
+            (_, true) => 1,
         };
         let weight = |(_, sent): &(_, Sent)| if let Sent::Batch { batch, .. } = sent { batch.weight } else { 0 };
         self.in_flight.len() < depth && self.in_flight.iter().map(weight).sum::<usize>() <= MAX_BYTES_IN_FLIGHT
@@ -251,7 +216,7 @@ impl<'a> Session<'a> {
     /// Returns whether there may be more to send.
     fn send_next(&mut self, engine: &Engine, cx: &mut Context<'_>) -> bool {
         let mut inbox = self.mailbox.inbox();
-        let waiting_for_acks = self.in_flight.is_empty() && !self.unacknowledged.is_empty();
+        let waiting_for_acks = self.in_flight.is_empty() && self.acks.are_awaited();
         let has_room = self.has_room();
         if !has_room || inbox.is_empty() && !waiting_for_acks {
             (inbox.listening, inbox.in_flight) = (has_room, !self.in_flight.is_empty());
@@ -269,10 +234,8 @@ impl<'a> Session<'a> {
             drop(inbox);
             (dial::pipeline(query.commands), Sent::Query(query.reply))
         } else {
-            let (jobs, backlog) = (
-                inbox.take_batch(if self.needs_acks { ACKNOWLEDGED_BATCH_JOBS } else { BATCH_JOBS }),
-                !inbox.is_empty(),
-            );
+            let jobs = inbox.take_batch(if self.acks.required > 0 { ACKNOWLEDGED_BATCH_JOBS } else { BATCH_JOBS });
+            let backlog = !inbox.is_empty();
             drop(inbox);
             let Some(sendable) = self.prepare(jobs, backlog, engine) else { return !self.node.is_retired() };
             sendable
@@ -301,25 +264,22 @@ impl<'a> Session<'a> {
                 jobs.extract_if(.., |job| matches!(job.request.action, Action::Acquire(_))).collect();
             self.store.fail(acquires, &fault.at(&self.node.address), Reach::Unsent, self.lane);
         }
-        self.needs_acks = acks > 0;
+        self.acks.require(acks);
         if acks == 0 {
-            self.wait_slice_ms = *WAIT_SLICE_MS.start();
             self.accept_unacknowledged(engine);
         }
-        let acks = if self.unacknowledged.is_empty() && jobs.is_empty() { 0 } else { acks };
+        if jobs.is_empty() && !self.acks.are_awaited() {
+            return None;
+        }
         // A grant that comes by push has no WAIT, and in a cluster its release has no counter.
         let grants_by_push = acks == 0 && settings.deployment != Deployment::Cluster;
         let (mut commands, batch) = self.encoder.encode(jobs, stamp, grants_by_push);
-        // While a replica lags, a backlog gets as much time as the waiting does.
-        let waits = acks > 0 && !(backlog && stamp.at < self.next_wait_at);
-        if waits {
-            commands.cmd("WAIT").arg(acks).arg(self.wait_slice_ms);
-        }
+        let waits = self.acks.wait(backlog, stamp.at).map(|wait| commands.add_command(wait)).is_some();
         (!commands.is_empty()).then_some((commands, Sent::Batch { batch, acks, waits }))
     }
 
     pub fn fail_all(&mut self, fault: &Fault, lane: Lane) {
-        let unacknowledged = self.unacknowledged.drain(..).map(|(job, ..)| job);
+        let unacknowledged = self.acks.take(Moment::NEVER).map(|(job, _)| job);
         self.store.fail(unacknowledged, fault, Reach::Answered, lane);
         for (_, sent) in self.in_flight.drain(..) {
             match sent {

@@ -293,9 +293,9 @@ impl Entry {
         } else if blocked {
             self.queue.refuse_overdue(&Refusal::Busy, u64::MAX, step);
         } else if let Some((refusal, last_ticket)) = self.bid.as_ref().and_then(|bid| bid.refusal())
-// A spare bid may be what took the last permit, and it is for these same calls.
-&& self.spare_bids.is_empty()
+            && self.spare_bids.is_empty()
         {
+            // Not while a spare bid is out: it may be what took the last permit, for these same calls.
             self.queue.refuse_overdue(refusal, last_ticket, step);
         }
         self.queue.len() < waiting
