@@ -9,6 +9,11 @@
 -- Reply  the positions, from 1, of the locks that their owner did not hold; 0 for none
 
 local count = #ARGV - 1
+if count == 1 and redis.pcall('GET', KEYS[1]) == ARGV[1] then
+  redis.call('DEL', KEYS[1])
+  return 0
+end
+
 local uncontended, contended = {}, nil
 
 for_each_key(count, function(key, value, first, last)

@@ -21,6 +21,8 @@ use crate::timing::Moment;
 
 /// The most requests for one key that are in flight at once.
 const MAX_BIDS: usize = 256;
+/// From this many grants on, a key's record is large.
+const CROWD: usize = 32;
 
 #[derive(Debug)]
 pub(crate) struct Entry {
@@ -176,7 +178,7 @@ impl Entry {
             return;
         }
         let room = (permits as usize).saturating_sub(self.grants.len()).min(self.queue.len()).min(MAX_BIDS);
-        for _ in 0..room.saturating_sub(1 + self.spare_bids.len()).min(2) {
+        for _ in 0..room.saturating_sub(self.spare_bids.len() + usize::from(self.bid.is_some())).min(2) {
             let mut bid = Bid::new(Owner(step.ids.next()), sponsor.clone());
             bid.send(IfBusy::Forget, &self.queue, self.grants.len(), step);
             self.spare_bids.push(bid);
@@ -253,15 +255,17 @@ impl Entry {
         for grant in self.grants.drain_filter(|grant| grant.users.is_empty()) {
             self.releases.push(grant.retire(step.now));
         }
-        for release in &mut self.releases {
-            release.advance(&self.key, step);
+        // Each script pays for the whole record, so a crowded key's releases go in few batches.
+        if self.grants.len() < CROWD || !self.releases.iter().any(Release::is_in_first_flight) {
+            self.releases.iter_mut().for_each(|release| release.advance(&self.key, step));
         }
         self.place_bid(step);
 
         let grants = self.grants.iter().map(|grant| grant.next_due(step.now));
         let releases = self.releases.iter().map(Release::next_due);
-        let bid = self.bid.as_ref().map(|bid| bid.retry_at()).filter(|at| step.now < *at);
-        grants.chain(releases).chain(bid).min().unwrap_or(Moment::NEVER)
+        // What is due already is held back until an answer comes, and needs no timer.
+        let retries = releases.chain(self.bid.as_ref().map(|bid| bid.retry_at())).filter(|at| step.now < *at);
+        grants.chain(retries).min().unwrap_or(Moment::NEVER)
     }
 
     /// Offers the grants that have room to the waiters at the front.
@@ -303,7 +307,8 @@ impl Entry {
 
     fn place_bid(&mut self, step: &mut Step<'_>) {
         let Some(front) = self.queue.front(step) else { return };
-        if self.bid.as_ref().is_some_and(|bid| !bid.is_due(step.now) || !self.spare_bids.is_empty())
+        if self.bid.as_ref().is_some_and(|bid| !bid.is_due(step.now))
+            || !self.spare_bids.is_empty()
             || blocks_locally(&self.grants, front.terms.mode, step.now)
         {
             return;
