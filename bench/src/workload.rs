@@ -121,6 +121,11 @@ fn options() -> Vec<Workload> {
     vec![
         with(Access::Exclusive, alone, distinct("no option, one caller", 1)),
         with(Access::Once, alone, distinct("once, one caller", 1)),
+        with(
+            Access::Once,
+            alone,
+            Workload { servers: Servers::Delayed, ..distinct("once, one caller, through the proxy", 1) },
+        ),
         with(Access::Once, alone, distinct("once, 256 tasks", 256)),
         with(Access::Replay, alone, distinct("replay, 256 tasks", 256)),
         with(Access::MinHold, alone, distinct("min_hold, 256 tasks", 256)),

@@ -37,7 +37,7 @@ macro_rules! key {
     };
 }
 
-/// [`KeyWriter`] as one expression, which holds no `&dyn Display` across a caller's await.
+/// `KeyWriter` as one expression, which holds no `&dyn Display` across a caller's await.
 pub struct KeyBuilder(KeyWriter);
 
 impl KeyBuilder {

@@ -115,3 +115,12 @@ async fn calls_still_end_in_time_while_a_replica_is_silent() {
     let calls = (0..20_000).map(|number| locker.lock(format!("k{number}")).wait(ms(0)).run(forbidden()));
     assert!(promptly(in_parallel(calls)).await.iter().all(Result::is_err));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hundred_thousand_calls_may_wait_and_one_more_may_not() {
+    let locker = Locker::in_memory();
+    let _holder = locker.lock("k").acquire().await.unwrap();
+    let calls = (0..=100_000).map(|number| locker.lock("k").wait(ms(1 + number % 100)).run(forbidden()));
+    let errors = in_parallel(calls).await.into_iter().map(Result::unwrap_err);
+    assert_eq!(errors.filter(|error| error.to_string().contains("max_waiters")).count(), 1);
+}

@@ -30,6 +30,7 @@ pub(crate) struct Entry {
     pub(super) queue: Queue,
     bid: Option<Box<Bid>>,
     /// Single attempts at further permits, so that a semaphore fills in a few round trips.
+    /// There is no `bid` meanwhile: they could take its permits and have it refused.
     spare_bids: ThinVec<Bid>,
     grants: SmallVec<[Grant; 1]>,
     releases: ThinVec<Release>,
@@ -178,7 +179,7 @@ impl Entry {
             return;
         }
         let room = (permits as usize).saturating_sub(self.grants.len()).min(self.queue.len()).min(MAX_BIDS);
-        for _ in 0..room.saturating_sub(self.spare_bids.len() + usize::from(self.bid.is_some())).min(2) {
+        for _ in 0..room.saturating_sub(self.spare_bids.len()).min(2) {
             let mut bid = Bid::new(Owner(step.ids.next()), sponsor.clone());
             bid.send(IfBusy::Forget, &self.queue, self.grants.len(), step);
             self.spare_bids.push(bid);
@@ -296,10 +297,7 @@ impl Entry {
             self.queue.refuse_leading(&Refusal::Done(value.clone()), step, |seat| seat.terms.once.is_some());
         } else if blocked {
             self.queue.refuse_overdue(&Refusal::Busy, u64::MAX, step);
-        } else if let Some((refusal, last_ticket)) = self.bid.as_ref().and_then(|bid| bid.refusal())
-            && self.spare_bids.is_empty()
-        {
-            // Not while a spare bid is out: it may be what took the last permit, for these same calls.
+        } else if let Some((refusal, last_ticket)) = self.bid.as_ref().and_then(|bid| bid.refusal()) {
             self.queue.refuse_overdue(refusal, last_ticket, step);
         }
         self.queue.len() < waiting

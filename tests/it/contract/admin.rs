@@ -12,6 +12,7 @@ on_every_store!(
     inspect_shows_markers_min_holds_and_foreign_values,
     list_finds_matching_locks_and_markers_in_order,
     revoke_stops_the_holder_before_anyone_else_gets_in,
+    a_revoked_key_stays_taken_until_its_holder_lets_go,
     revoke_with_a_stale_token_does_nothing,
 );
 
@@ -85,6 +86,17 @@ async fn revoke_stops_the_holder_before_anyone_else_gets_in(store: &Store) {
     assert!(holder.body_is_dropped());
     assert_matches!(holder.outcome().await, Err(LockError::Lost { finished: false, .. }));
     waiter.finish().await.unwrap();
+}
+
+async fn a_revoked_key_stays_taken_until_its_holder_lets_go(store: &Store) {
+    let guard = store.here.lock("k").wait(PATIENCE).acquire().await.unwrap();
+    first_renewal(&store.there, "k").await;
+    assert!(store.there.revoke("k", guard.lease().token()).await.unwrap());
+    promptly(guard.lease().lost()).await;
+    assert!(!is_free(&store.there, "k").await);
+
+    assert_matches!(guard.release().await, Err(LockError::Lost { .. }));
+    take_promptly(&store.there, "k").await;
 }
 
 async fn revoke_with_a_stale_token_does_nothing(store: &Store) {
