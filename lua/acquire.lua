@@ -4,13 +4,14 @@
 -- ARGV   owner, mode ('x', 's' or a number of permits), lease in ms, tokens wanted,
 --        min_hold in ms, round (how many requests this owner has sent before),
 --        listener ('' not to queue, '-' to queue without being woken),
---        tokens wanted in a wake-up (0 to claim instead), prefix of the wake-up channels
+--        tokens wanted in a wake-up (0 to claim instead), prefix of the wake-up channels,
+--        whether to return the marker's value (1 or 0)
 -- Reply  {GRANTED, first token, count} | {BUSY, ms until a holder expires}
 --        | {FOREIGN, its PTTL} | {DONE, marker} | {OTHER_PERMITS, the holders' number}
 
 local GRANTED, BUSY, FOREIGN, DONE, OTHER_PERMITS = 0, 1, 2, 3, 4
 local key, counter, marker = KEYS[1], KEYS[2], KEYS[3]
-local owner, mode, lease, wanted, min_hold, round, listener, wanted_in_push, channels = unpack(ARGV)
+local owner, mode, lease, wanted, min_hold, round, listener, wanted_in_push, channels, replay = unpack(ARGV)
 
 local lock = load(key)
 
@@ -27,7 +28,7 @@ local function give_up(reply)
 end
 
 local done = marker and redis.call('GET', marker)
-if done then return give_up({ DONE, done }) end
+if done then return give_up({ DONE, replay == '1' and done or '' }) end
 if not lock then return { FOREIGN, redis.call('PTTL', key) } end
 
 local passed_to_owner = take_own_hold()

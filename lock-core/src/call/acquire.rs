@@ -204,9 +204,8 @@ impl Attempt<'_> {
                 reentry::check(&self.terms, held.mode).map_err(|error| error.about(&key.text))?;
             }
         }
-        // Two calls that cannot wait could each get a different key, and both fail.
-        let mut window = if self.time.at < self.give_up_at { WINDOW_GROWTH } else { 1 };
-        let mut parts = SmallVec::with_capacity(self.keys.len());
+        // The first key alone, so that the call takes its place in that queue at once.
+        let (mut parts, mut window) = (SmallVec::with_capacity(self.keys.len()), 1);
         while let rest @ [next, ..] = &self.keys[parts.len()..] {
             let count =
                 rest.iter().take(window).take_while(|key| self.held_by_enclosing_call(&key.text).is_none()).count();
@@ -225,6 +224,9 @@ impl Attempt<'_> {
                 match turn(&self.seats.engine, seat, give_up_at, &mut self.time).await {
                     Ok(token) => parts.push(Part::new(seat.clone(), self.terms.mode, token)),
                     Err(refusal) if count == 1 => return Err(deny(refusal, &seat.key.text)),
+                    Err(refusal @ Refusal::Failed(_)) if self.give_up_at <= self.time.at => {
+                        return Err(deny(refusal, &seat.key.text));
+                    }
                     Err(_) => {
                         self.seats.leave_from(index, &Ending::Unused, Lane::Caller, self.seats.engine.stamp());
                         window = 1;

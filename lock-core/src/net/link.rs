@@ -225,6 +225,8 @@ impl Future for Driver {
                 return Poll::Pending;
             }
         }
+        // This worker may be kept busy, so other wake-ups must still get through.
+        signal.state.swap(IDLE, Ordering::AcqRel);
         // tokio wakes the task when it has run the others, without rousing a second worker.
         let _ = pin!(tokio::task::yield_now()).poll(cx);
         Poll::Pending

@@ -102,7 +102,7 @@ impl Bid {
     /// single attempt was made is owed an attempt of its own.
     pub fn refusal(&self) -> Option<(&Refusal, u64)> {
         let State::Refused { refusal, .. } = &self.state else { return None };
-        Some((refusal, if self.if_busy == IfBusy::GiveUp { self.last_ticket } else { u64::MAX }))
+        Some((refusal, if self.if_busy != IfBusy::Queue { self.last_ticket } else { u64::MAX }))
     }
 
     pub fn send(&mut self, if_busy: IfBusy, queue: &Queue, local_grants: usize, step: &mut Step<'_>) {
@@ -169,7 +169,8 @@ impl Bid {
             Answer::Done(value) => {
                 self.present = false;
                 queue.refuse_leading(&Refusal::Done(value), step, |seat| {
-                    was_asked_for(seat) && seat.terms.once.is_some()
+                    // Only a request for replay brings the value.
+                    was_asked_for(seat) && seat.terms.once.is_some() && (terms.replay || !seat.terms.replay)
                 });
                 return Verdict::Over;
             }

@@ -168,7 +168,12 @@ impl Entry {
                 self.accept(grant, step);
                 self.place_spare_bids(&bid.sponsor, step);
             }
-            _ => self.abandon(Some(bid), step),
+            _ => {
+                if let Some((failure @ Refusal::Failed(_), last_ticket)) = bid.refusal() {
+                    self.queue.refuse_overdue(failure, last_ticket, step);
+                }
+                self.abandon(Some(bid), step);
+            }
         }
     }
 
@@ -314,7 +319,11 @@ impl Entry {
         let mut state = front.state();
         let if_busy = if state.patience != Patience::Waiting { IfBusy::GiveUp } else { IfBusy::Queue };
         // A single attempt must not overtake this process's own release and find the key taken.
-        if if_busy == IfBusy::GiveUp && self.releases.iter().any(Release::is_in_first_flight) {
+        // On a crowded key there always is one.
+        if if_busy == IfBusy::GiveUp
+            && self.grants.len() < CROWD
+            && self.releases.iter().any(Release::is_in_first_flight)
+        {
             return;
         }
         state.awaits_first_answer |= self.bid.is_none();

@@ -105,10 +105,6 @@ impl Supervisor<'_> {
             }
             if let Some(signal) = self.signals.next_within(TICK.min(left)) {
                 self.receive(signal)?;
-                // Renewals stopped with us. Give the next one time before judging what is left.
-                if signal == Signal::SIGTSTP && matches!(phase, Phase::Running) {
-                    phase = Phase::Starting;
-                }
             }
         }
     }
@@ -153,6 +149,8 @@ impl Supervisor<'_> {
                 self.terminal.take_back();
                 // Unlike SIGSTOP, this does nothing if there is no shell to continue us.
                 raise(Signal::SIGTTIN)?;
+                // Renewals stopped with us. Let the next one land before judging what is left.
+                std::thread::sleep(TICK * 10);
             }
             _ => self.deliver(signal),
         }
