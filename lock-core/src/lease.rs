@@ -42,7 +42,7 @@ struct Frame {
     engine: Arc<Engine>,
     /// Sorted by key; never empty.
     parts: SmallVec<[Part; 1]>,
-    first: usize,
+    first: u16,
     enclosing: Option<Lease>,
     /// The end of `max_hold`.
     ends_at: AtomicI64,
@@ -62,7 +62,7 @@ impl Lease {
     /// The fencing token of the first key written. It is higher than that of every earlier
     /// holder that this one excludes, is below 2^53, and fits an SQL `BIGINT`.
     pub fn token(&self) -> i64 {
-        self.0.parts[self.0.first].token
+        self.0.parts[usize::from(self.0.first)].token
     }
 
     /// The fencing token of any key, without the prefix, of this call or an enclosing one.
@@ -99,13 +99,13 @@ impl Lease {
         self.0.engine.stopped().await;
     }
 
-    pub(crate) fn new(engine: Arc<Engine>, parts: SmallVec<[Part; 1]>, first: usize, enclosing: Option<Self>) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, parts: SmallVec<[Part; 1]>, first: u16, enclosing: Option<Self>) -> Self {
         let (ends_at, ended, watchers) = (AtomicI64::new(Moment::NEVER.0), AtomicBool::new(false), AtomicU32::new(0));
         Self(Arc::new(Frame { engine, parts, first, enclosing, ends_at, ended, watchers }))
     }
 
     pub(crate) fn first_seat(&self) -> &Arc<Seat> {
-        &self.0.parts[self.0.first].seat
+        &self.0.parts[usize::from(self.0.first)].seat
     }
 
     /// The nearest hold on `key` in this call or an enclosing one, through `engine` if given.

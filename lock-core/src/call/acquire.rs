@@ -144,7 +144,7 @@ impl Attempt<'_> {
     async fn lease(&mut self) -> Result<Lease, Denial> {
         loop {
             let parts = self.take_keys().await?;
-            let lease = Lease::new(self.seats.engine.clone(), parts, self.first, self.enclosing.clone());
+            let lease = Lease::new(self.seats.engine.clone(), parts, self.first as u16, self.enclosing.clone());
             let (standing, seat) = lease.standing(self.time);
             let key = &seat.key.text;
             let standing = match standing {

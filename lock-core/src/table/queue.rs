@@ -14,7 +14,7 @@ pub(super) struct Queue {
     /// By ticket. A seat that leaves from the middle stays until it is trimmed.
     seats: VecDeque<Arc<Seat>>,
     overdue: ThinVec<Arc<Seat>>,
-    waiting: usize,
+    waiting: u32,
     roll_called: bool,
 }
 
@@ -24,7 +24,7 @@ fn is_queued(seat: &Seat) -> bool {
 
 impl Queue {
     pub fn len(&self) -> usize {
-        self.waiting
+        self.waiting as usize
     }
 
     /// The ticket of the latest arrival.
@@ -60,7 +60,7 @@ impl Queue {
         self.waiting -= 1;
         if self.waiting == 0 {
             *self = Self::default();
-        } else if self.seats.len().max(self.overdue.len()) > self.waiting * 2 + 16 {
+        } else if self.seats.len().max(self.overdue.len()) > self.len() * 2 + 16 {
             self.seats.retain(|seat| is_queued(seat));
             self.overdue.retain(|seat| is_queued(seat));
         }
@@ -68,7 +68,7 @@ impl Queue {
 
     /// The first waiter, passing over those that did not answer a roll call.
     pub fn front(&mut self, step: &mut Step<'_>) -> Option<&Arc<Seat>> {
-        while self.roll_called || self.seats.len() > self.waiting {
+        while self.roll_called || self.seats.len() > self.len() {
             let mut state = self.seats.front()?.state();
             let was_waiting = match state.phase {
                 Phase::Queued { called_at: Some(at) } if at + timing::take_up_time(state.lapses) <= step.now => {
