@@ -23,6 +23,8 @@ enum Renewal {
     /// After a failure, which not even doubt should hurry.
     RetryAt(Moment),
     InFlight,
+    /// In flight, but a push has come since, which its answer may predate.
+    Outdated,
 }
 
 #[derive(Debug)]
@@ -148,7 +150,7 @@ impl Grant {
         let due = match self.renewal {
             Renewal::At(at) => at <= step.now || self.tenure.epoch != step.epoch,
             Renewal::RetryAt(at) => at <= step.now,
-            Renewal::InFlight => false,
+            Renewal::InFlight | Renewal::Outdated => false,
         };
         if due && self.loss.is_none() && !self.users.is_empty() {
             self.renewal = Renewal::InFlight;
@@ -191,7 +193,11 @@ impl Grant {
             _ if self.loss.is_some() || self.tenure.deadline <= step.now => {}
             Answer::Renewed(stamp) => {
                 (self.recorded, self.failures) = (token, 0);
+                let outdated = self.renewal == Renewal::Outdated;
                 self.extend(stamp, lease, step);
+                if outdated {
+                    self.recheck(step.now);
+                }
             }
             Answer::Failed(Fault::Rerouted, _) => self.renewal = Renewal::At(step.now),
             Answer::Failed(fault, _) => {
@@ -234,9 +240,10 @@ impl Grant {
 
     /// Asks the store now, rather than at the next renewal.
     pub fn recheck(&mut self, now: Moment) {
-        if self.renewal != Renewal::InFlight {
-            self.renewal = Renewal::At(now);
-        }
+        self.renewal = match self.renewal {
+            Renewal::InFlight | Renewal::Outdated => Renewal::Outdated,
+            _ => Renewal::At(now),
+        };
     }
 
     pub fn lose(&mut self, loss: Loss, step: &mut Step<'_>) {

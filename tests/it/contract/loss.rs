@@ -72,7 +72,9 @@ async fn a_local_waiter_gets_in_after_a_loss_with_a_higher_token(store: &Store) 
     let mut waiter = Call::start(store.here.lock("k").ttl(SHORT_TTL).wait(PATIENCE)).await;
     store.lose("k");
     assert!(waiter.entered().await.token() > holder.lease().token());
-    assert!(holder.body_is_dropped());
+    // Its task may not have dropped the body yet, but will never poll it again.
+    assert!(!holder.lease().is_held());
+    assert_matches!(holder.outcome().await, Err(LockError::Lost { finished: false, .. }));
     waiter.finish().await.unwrap();
 }
 

@@ -133,7 +133,7 @@ async fn a_release_that_is_cut_or_unanswered_is_retried_and_is_no_loss() {
         first_renewal(&rig.rival, "k").await;
         let trap = rig.proxy.trap(fault, names_the_key);
         assert_matches!(holder.finish().await, Ok(()), "{fault:?}");
-        assert!(trap.sprung().is_some());
+        trap.wait();
         take_promptly(&rig.rival, "k").await;
     }
 }
