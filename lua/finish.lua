@@ -9,6 +9,10 @@ local key, marker = KEYS[1], KEYS[2]
 local owner, channels, value, life = unpack(ARGV)
 
 local lock, leaving = load_to_leave(key), { [owner] = { owner = owner } }
-if marker then redis.call('SET', marker, value, 'PX', life) end
+-- A marker that is there already may be another run's, whose value has been replayed and whose
+-- time is not up. This one may come very late, with little of its own life left.
+if marker and not redis.call('SET', marker, value, 'NX', 'PX', life) then
+  if redis.call('PTTL', marker) < tonumber(life) then redis.call('PEXPIRE', marker, life) end
+end
 if lock then leave(lock, leaving, nil, channels, true) end
 return leaving[owner] and 0 or 1

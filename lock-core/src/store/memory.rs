@@ -73,7 +73,8 @@ impl MemoryStore {
             }
             Action::Release { .. } | Action::Finish { .. } => self.edit(key, now, |record| {
                 if let Action::Finish { marker: Some(marker) } = action {
-                    record.marker = Some((now + marker.life, marker.value.clone()));
+                    let (expires, _) = record.marker.get_or_insert_with(|| (now, marker.value.clone()));
+                    *expires = (now + marker.life).max(*expires);
                 }
                 let Some(hold) = record.holds.iter_mut().find(|hold| hold.owner == *owner) else {
                     return Answer::Gone;

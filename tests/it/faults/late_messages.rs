@@ -1,5 +1,7 @@
 //! Requests, replies and wake-ups that arrive after their time.
 
+use std::time::Duration;
+
 use lock_test_support::{Direction, Fault};
 
 use super::{Rig, names_the_key};
@@ -109,4 +111,37 @@ async fn a_late_release_does_not_free_the_same_lockers_next_hold() {
     sleep(A_WHILE).await;
     assert!(!is_free(&rig.rival, "k").await);
     second.finish().await.unwrap();
+}
+
+/// Lets the marker of a first run land after its lease has ended and a second run has left its own.
+/// Returns what the marker held before and after, and its life.
+async fn deliver_a_marker_late(first_life: Duration, second_life: Duration) -> (String, String, Duration) {
+    let rig = Rig::start().await;
+    let first = Call::holding(rig.locker.lock("k").ttl(SHORT_TTL).once(first_life).wait(PATIENCE)).await;
+    rig.proxy.silence();
+    let trap = rig.proxy.trap(Fault::Hold(Direction::Requests), |request| request.has("once1 "));
+    assert_matches!(first.finish().await, Ok(()) | Err(LockError::Lost { finished: true, .. }));
+    let stalled = trap.wait();
+
+    let second = rig.rival.lock("k").once(second_life).replay().wait(PATIENCE);
+    second.run(async { Outcome::Ok("second".to_owned()) }).await.unwrap();
+    let marker = rig.server.query::<Vec<String>>(&["KEYS", "*once*"]).remove(0);
+    let (before, scripts) = (rig.server.query(&["GET", &marker]), times_run(&rig.server, "eval"));
+    stalled.deliver(Direction::Requests);
+    wait_until("the late marker to land", || times_run(&rig.server, "eval") > scripts);
+    (before, rig.server.query(&["GET", &marker]), ms(rig.server.query(&["PTTL", &marker])))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_late_marker_neither_shortens_nor_replaces_the_next() {
+    let (before, after, life) = deliver_a_marker_late(HOUR, 24 * HOUR).await;
+    assert!(life > 23 * HOUR, "the marker was cut to {life:?}");
+    assert_eq!(after, before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_late_marker_still_lasts_for_its_own_time() {
+    let (before, after, life) = deliver_a_marker_late(24 * HOUR, HOUR).await;
+    assert!(life > 23 * HOUR, "the marker lasts only {life:?}");
+    assert_eq!(after, before);
 }
