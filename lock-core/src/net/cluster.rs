@@ -67,10 +67,14 @@ pub(super) fn read(replies: Vec<Value>, asked: &Address) -> Result<View, Fault> 
     let (seconds, micros): (u64, u64) = reply(replies.next())?;
     let now = seconds.saturating_mul(1000).saturating_add(micros / 1000);
     let members: HashMap<_, _> = nodes.lines().filter_map(member).collect();
-    let mut best_replicas = HashMap::<_, Replicas>::new();
+    let mut replicas_of = HashMap::<_, Replicas>::new();
     for member in members.values() {
-        let best = best_replicas.entry(member.primary).or_default();
-        *best = if member.is("fail") { Replicas::Down.max(*best) } else { Replicas::Up };
+        let tally = replicas_of.entry(member.primary).or_default();
+        *tally = match *tally {
+            tally if member.is("fail") => tally.max(Replicas::Down),
+            Replicas::Up(others) => Replicas::Up(others + 1),
+            _ => Replicas::Up(1),
+        };
     }
 
     let (mut primaries, mut peers, mut voter) = (HashMap::new(), Vec::new(), None);
@@ -92,7 +96,7 @@ pub(super) fn read(replies: Vec<Value>, asked: &Address) -> Result<View, Fault> 
                 epoch: member.epoch,
                 slots: Vec::new(),
                 verdict: member.verdict(now),
-                replicas: best_replicas.get(id.as_str()).copied().unwrap_or_default(),
+                replicas: replicas_of.get(id.as_str()).copied().unwrap_or_default(),
             }
         });
         primary.slots.push(first..=last);

@@ -56,6 +56,13 @@ impl Connection {
         self.drive(replies).await.map_err(|error| faults::from_client(&error))
     }
 
+    /// Waits for a push, and drops all that have come. Without RESP3 there never is one.
+    pub async fn pushed(&mut self) {
+        let Some(pushes) = &mut self.pushes else { return std::future::pending().await };
+        select(pin!(pushes.recv()), &mut self.driver).await;
+        while pushes.try_recv().is_ok() {}
+    }
+
     /// Returns whether the server allows it.
     pub async fn subscribe(&mut self, channel: &str) -> bool {
         let mut handle = self.handle.clone();

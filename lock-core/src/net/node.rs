@@ -32,8 +32,8 @@ pub(super) struct Node {
 impl Node {
     pub fn start(address: Address, store: &Arc<RedisStore>) -> Arc<Self> {
         let [down, was_up, retired] = Default::default();
-        let node =
-            Arc::new(Self { address, health: Mutex::default(), links: RwLock::default(), down, was_up, retired });
+        let health = Mutex::new(Health::new(&store.settings.deployment));
+        let node = Arc::new(Self { address, health, links: RwLock::default(), down, was_up, retired });
         store.home.spawn(node.clone().monitor(store.clone()));
         node
     }
@@ -44,7 +44,7 @@ impl Node {
         while !self.is_retired() && store.engine.strong_count() > 0 {
             let probe = self.health.lock().probe();
             if let Ok(mut replies) = self.query(vec![probe], &store).await {
-                let observed = self.health.lock().observe(replies.pop(), &store.settings.deployment, store.clock.now());
+                let observed = self.health.lock().observe(replies.pop(), store.clock.now());
                 if observed.is_err() {
                     // It was demoted under an open connection. New ones learn why.
                     self.set_down();
@@ -54,7 +54,7 @@ impl Node {
             }
             let asked_at = store.clock.now();
             store.clock.sleep_until(asked_at + MONITOR_PERIOD_IN_TROUBLE).await;
-            if !self.is_in_trouble(&store) {
+            if !self.is_in_trouble(&store) && !self.health.lock().replication.lacks_replicas() {
                 store.clock.sleep_until(asked_at + MONITOR_PERIOD).await;
             }
         }
@@ -66,7 +66,7 @@ impl Node {
     }
 
     pub fn is_in_trouble(&self, store: &RedisStore) -> bool {
-        self.is_down() || self.health.lock().troubled_since(store.clock.now()).is_some()
+        self.is_down() || self.health.lock().replication.troubled_since(store.clock.now()).is_some()
     }
 
     pub fn set_down(&self) {

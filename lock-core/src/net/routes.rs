@@ -51,8 +51,13 @@ impl Routes {
     }
 
     pub fn assign(&mut self, slot: u16, address: &Address, store: &Arc<RedisStore>) -> Arc<Node> {
+        let is_new = !self.nodes.contains_key(address);
         let node = self.node(address, store);
         let Some(slot) = self.slots.get_mut(usize::from(slot)) else { return node };
+        let is_old_news = |former: &Arc<Node>| former.health.lock().replication.may_be_long_replaced(store.clock.now());
+        if is_new && slot.node.as_ref().is_some_and(is_old_news) {
+            node.health.lock().replication.need_replicas();
+        }
         if let Some(former) = slot.node.replace(node.clone()).and_then(|former| self.nodes.get_mut(&former.address)) {
             (former.slots, former.settled) = (former.slots - 1, None);
         }
@@ -76,12 +81,12 @@ impl Routes {
                 Some(node) if node.address == claim.address => slot.epoch = slot.epoch.max(claim.epoch),
                 Some(node) if claim.epoch <= slot.epoch && !(node.is_down() && *has_majority) => agreed = false,
                 former => {
-                    // A primary that replaces another has just been promoted, and needs no replica yet.
+                    // A primary that has just replaced another needs no replica yet.
                     let needs_replica = former.is_none() && claim.replicas != Replicas::None;
                     slot.epoch = claim.epoch;
                     let node = self.assign(number, &claim.address, store);
                     if needs_replica {
-                        node.health.lock().expect_replicas();
+                        node.health.lock().replication.need_replicas();
                     }
                 }
             }

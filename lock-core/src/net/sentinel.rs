@@ -14,6 +14,9 @@ type Fields = HashMap<String, String>;
 
 const NOT_A_SENTINEL: &str = "this is not a Sentinel; for a data node, use redis:// or redis+cluster://";
 
+/// The channels on which a Sentinel tells that a failover has begun, has made a new primary, or has been heard of.
+pub(super) const EVENTS: [&str; 3] = ["+try-failover", "+promoted-slave", "+switch-master"];
+
 /// The address comes last, so it is never older than the epoch. MASTER's own address stays
 /// the old one until a failover has quite ended.
 pub(super) fn questions(master: &str) -> [Cmd; 5] {
@@ -36,6 +39,10 @@ pub(super) fn read_address(answer: Option<Value>, sentinel: &Address) -> Result<
     Address::announced(&host, &port, sentinel).ok_or_else(faults::unexpected_reply)
 }
 
+fn announced(server: &Fields, sentinel: &Address) -> Option<Address> {
+    Address::announced(server.get("ip")?, server.get("port")?, sentinel)
+}
+
 pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Fault> {
     let mut replies = replies.into_iter();
     let master: Fields = faults::read_if_supported(replies.next(), NOT_A_SENTINEL)?;
@@ -46,25 +53,25 @@ pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Faul
 
     let number =
         |name: &str| master.get(name).and_then(|value| value.parse::<u64>().ok()).ok_or_else(faults::unexpected_reply);
+    let is_promoted = announced(&master, sentinel).is_some_and(|former| former != address);
     let verdict = match master.get("flags").map_or("", String::as_str) {
+        // The flags are still those of the primary that it has replaced.
+        _ if is_promoted => Verdict::Unreachable,
         "master" => Verdict::Heard(Duration::from_millis(number("last-ok-ping-reply")?)),
         flags if flags.contains("failover_in_progress") || flags.contains("o_down") => Verdict::BeingReplaced,
         _ => Verdict::Unreachable,
     };
-    let is_down = |replica: &Fields| replica.get("flags").is_some_and(|flags| flags.contains("s_down"));
-    let replicas = match number("num-slaves")? {
-        0 => Replicas::None,
-        _ if listed.is_ok_and(|listed| listed.iter().all(is_down)) => Replicas::Down,
-        _ => Replicas::Up,
+    let is_up = |replica: &&Fields| !replica.get("flags").is_some_and(|flags| flags.contains("s_down"));
+    let replicas = match (number("num-slaves")?, listed.map(|listed| listed.iter().filter(is_up).count())) {
+        (0, _) => Replicas::None,
+        (_, Ok(0)) => Replicas::Down,
+        (_, up) => Replicas::Up(u32::try_from(up.unwrap_or(1)).unwrap_or(u32::MAX)),
     };
     Ok(View {
         voter,
         voters: usize::try_from(number("num-other-sentinels")?).unwrap_or(usize::MAX).saturating_add(1),
         primaries: vec![Primary { address, epoch: number("config-epoch")?, slots: vec![0..=0], verdict, replicas }],
-        peers: others
-            .iter()
-            .filter_map(|other| Address::announced(other.get("ip")?, other.get("port")?, sentinel))
-            .collect(),
+        peers: others.iter().filter_map(|other| announced(other, sentinel)).collect(),
     })
 }
 

@@ -10,12 +10,14 @@ use futures_util::future::BoxFuture;
 use redis::{PushInfo, PushKind, RedisResult, Value};
 use tokio::sync::oneshot;
 
-use super::acks::{self, Acks};
+use super::acks::{self, Acks, Checks};
 use super::batch::{Batch, Encoder};
 use super::dial::{self, Connection};
+use super::health::Sight;
 use super::job::Job;
 use super::link::Mailbox;
 use super::node::Node;
+use super::replication::Proof;
 use super::replies::{self, Next};
 use super::{RedisStore, faults};
 use crate::engine::Engine;
@@ -33,12 +35,7 @@ const MAX_BYTES_IN_FLIGHT: usize = 512 << 10;
 const SILENT_BEATS: u32 = (timing::SILENCE.as_millis() / watchdog::BEAT.as_millis()) as u32;
 
 enum Sent {
-    /// `acks` is how many replicas its writes need; `waits` is whether it ends in a WAIT for them.
-    Batch {
-        batch: Batch,
-        acks: u32,
-        waits: bool,
-    },
+    Batch(Batch, Checks),
     Query(oneshot::Sender<Result<Vec<Value>, Fault>>),
 }
 
@@ -67,9 +64,7 @@ impl<'a> Session<'a> {
         let (settings, layout) = (&store.settings, &store.layout);
         let opening = async {
             let mut connection = store.dialer.dial(&node.address, &settings.login, settings.database).await?;
-            let observe = |mut replies: Vec<Value>| {
-                node.health.lock().observe(replies.pop(), &settings.deployment, store.clock.now())
-            };
+            let observe = |mut replies: Vec<Value>| node.health.lock().observe(replies.pop(), store.clock.now());
             let was_denied = node.health.lock().is_info_denied();
             observe(connection.query([redis::cmd("INFO")]).await?)?;
             if node.health.lock().is_info_denied() {
@@ -128,11 +123,13 @@ impl<'a> Session<'a> {
             let mut replies = replies.map_err(|error| faults::from_client(&error))?;
             self.heard_at = beat;
             match self.in_flight.pop_front() {
-                Some((_, Sent::Batch { batch, acks, waits })) => {
-                    let wait_reply = waits.then(|| replies.pop());
-                    self.on_replies(batch, acks, replies, engine)?;
-                    if let Some(reply) = wait_reply {
-                        self.on_wait_reply(reply, acks, engine);
+                Some((_, Sent::Batch(batch, checks))) => {
+                    let wait_reply = checks.waits_for.and_then(|_| replies.pop());
+                    let (info, sent_at) = (checks.looks.then(|| replies.pop()), batch.stamp.at);
+                    self.on_replies(batch, checks.proof, replies, engine)?;
+                    let sight = info.map(|info| self.on_look(info, checks.proof, engine)).transpose()?.flatten();
+                    if let Some(wanted) = checks.waits_for {
+                        self.on_wait_reply(wait_reply, wanted, sight, sent_at, engine);
                     }
                 }
                 Some((_, Sent::Query(reply))) => drop(reply.send(Ok(replies))),
@@ -142,14 +139,14 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn on_replies(&mut self, batch: Batch, acks: u32, replies: Vec<Value>, engine: &Engine) -> Result<(), Fault> {
+    fn on_replies(&mut self, batch: Batch, proof: Proof, replies: Vec<Value>, engine: &Engine) -> Result<(), Fault> {
         let (time, store, lane) = (engine.stamp(), self.store, self.lane);
         let read_only = replies.iter().find_map(|reply| match reply {
             Value::ServerError(error) if faults::is_read_only(error) => Some(faults::from_server(error)),
             _ => None,
         });
         replies::read(batch, replies, &mut self.encoder, &self.node.address, &mut |job, next| match next {
-            Next::Answer(answer) if acks > 0 && acks::reports_a_write(&job, &answer) => {
+            Next::Answer(answer) if proof != Proof::None && acks::reports_a_write(&job, &answer) => {
                 self.acks.hold_back(job, answer, time.at)
             }
             Next::Answer(answer) => engine.answer(&job.request, answer, lane, time),
@@ -159,16 +156,35 @@ impl<'a> Session<'a> {
         read_only.map_or(Ok(()), Err)
     }
 
-    fn on_wait_reply(&mut self, reply: Option<Value>, wanted: u32, engine: &Engine) {
+    fn on_look(&mut self, info: Option<Value>, proof: Proof, engine: &Engine) -> Result<Option<Sight>, Fault> {
+        let (mut health, now) = (self.node.health.lock(), self.store.clock.now());
+        let sight = health.observe_replication(info, now)?;
+        let still_needs_none = proof == Proof::Look && health.proof(&self.store.settings, now) == Proof::Look;
+        drop(health);
+        if still_needs_none {
+            self.accept_held_back(engine);
+        }
+        Ok(sight)
+    }
+
+    fn on_wait_reply(
+        &mut self,
+        reply: Option<Value>,
+        wanted: u32,
+        sight: Option<Sight>,
+        sent_at: Moment,
+        engine: &Engine,
+    ) {
         let time = engine.stamp();
         let (fault, due_by) = match faults::read::<u32>(reply) {
             Ok(acks) if acks >= wanted => {
-                self.node.health.lock().got_ack();
-                return self.accept_unacknowledged(engine);
+                self.node.health.lock().replication.acknowledged();
+                self.acks.note_success();
+                return self.accept_held_back(engine);
             }
             Ok(acks) => {
-                self.node.health.lock().missed_ack(time.at);
-                self.acks.note_miss(time.at);
+                self.node.health.lock().note_miss(sight, sent_at);
+                self.acks.note_miss(sight, time.at);
                 let cause =
                     format!("{acks} of {wanted} replicas acknowledged the write; restore them, or lower replica_acks");
                 (Fault::passing(cause), time.at)
@@ -184,7 +200,7 @@ impl<'a> Session<'a> {
         self.store.fail(jobs, &fault.at(&self.node.address), Reach::Answered, self.lane);
     }
 
-    fn accept_unacknowledged(&mut self, engine: &Engine) {
+    fn accept_held_back(&mut self, engine: &Engine) {
         let time = engine.stamp();
         for (job, answer) in self.acks.take(Moment::NEVER) {
             engine.answer(&job.request, answer, self.lane, time);
@@ -203,13 +219,13 @@ impl<'a> Session<'a> {
 
     /// Whether another write may go before those in flight are answered.
     fn has_room(&self) -> bool {
-        let depth = match (self.acks.required, self.acks.are_awaited()) {
-            (0, _) => DEPTH,
+        let depth = match (self.acks.waits(), self.acks.are_awaited()) {
+            (false, _) => DEPTH,
             // Each batch ends in a WAIT, which blocks those behind it.
-            (_, false) => 2,
-            (_, true) => 1,
+            (true, false) => 2,
+            (true, true) => 1,
         };
-        let weight = |(_, sent): &(_, Sent)| if let Sent::Batch { batch, .. } = sent { batch.weight } else { 0 };
+        let weight = |(_, sent): &(_, Sent)| if let Sent::Batch(batch, _) = sent { batch.weight } else { 0 };
         self.in_flight.len() < depth && self.in_flight.iter().map(weight).sum::<usize>() <= MAX_BYTES_IN_FLIGHT
     }
 
@@ -234,7 +250,7 @@ impl<'a> Session<'a> {
             drop(inbox);
             (dial::pipeline(query.commands), Sent::Query(query.reply))
         } else {
-            let jobs = inbox.take_batch(if self.acks.required > 0 { ACKNOWLEDGED_BATCH_JOBS } else { BATCH_JOBS });
+            let jobs = inbox.take_batch(if self.acks.waits() { ACKNOWLEDGED_BATCH_JOBS } else { BATCH_JOBS });
             let backlog = !inbox.is_empty();
             drop(inbox);
             let Some(sendable) = self.prepare(jobs, backlog, engine) else { return !self.node.is_retired() };
@@ -257,25 +273,26 @@ impl<'a> Session<'a> {
             return None;
         }
         let health = self.node.health.lock();
-        let (refusal, acks) = (health.refusal(settings, stamp.at), health.required_acks(settings, stamp.at));
+        let (refusal, proof) = (health.refusal(settings, stamp.at), health.proof(settings, stamp.at));
+        let has_info = !health.is_info_denied();
         drop(health);
         if let Some(fault) = refusal {
             let acquires: Vec<_> =
                 jobs.extract_if(.., |job| matches!(job.request.action, Action::Acquire(_))).collect();
             self.store.fail(acquires, &fault.at(&self.node.address), Reach::Unsent, self.lane);
         }
-        self.acks.require(acks);
-        if acks == 0 {
-            self.accept_unacknowledged(engine);
+        self.acks.require(proof);
+        if proof == Proof::None {
+            self.accept_held_back(engine);
         }
         if jobs.is_empty() && !self.acks.are_awaited() {
             return None;
         }
-        // A grant that comes by push has no WAIT, and in a cluster its release has no counter.
-        let grants_by_push = acks == 0 && settings.deployment != Deployment::Cluster;
+        // A grant that comes by push has no proof, and in a cluster its release has no counter.
+        let grants_by_push = proof == Proof::None && settings.deployment != Deployment::Cluster;
         let (mut commands, batch) = self.encoder.encode(jobs, stamp, grants_by_push);
-        let waits = self.acks.wait(backlog, stamp.at).map(|wait| commands.add_command(wait)).is_some();
-        (!commands.is_empty()).then_some((commands, Sent::Batch { batch, acks, waits }))
+        let checks = self.acks.add_checks(&mut commands, has_info, backlog, stamp.at);
+        (!commands.is_empty()).then_some((commands, Sent::Batch(batch, checks)))
     }
 
     pub fn fail_all(&mut self, fault: &Fault, lane: Lane) {
@@ -283,7 +300,7 @@ impl<'a> Session<'a> {
         self.store.fail(unacknowledged, fault, Reach::Answered, lane);
         for (_, sent) in self.in_flight.drain(..) {
             match sent {
-                Sent::Batch { batch, .. } => self.store.fail(batch.jobs, fault, Reach::Unknown, lane),
+                Sent::Batch(batch, _) => self.store.fail(batch.jobs, fault, Reach::Unknown, lane),
                 Sent::Query(reply) => drop(reply.send(Err(fault.clone()))),
             }
         }

@@ -9,12 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::dial::{self, Connection};
+use super::replication::Standing;
 use super::{RedisStore, cluster, sentinel};
 use crate::observe;
 use crate::settings::{Address, Deployment};
@@ -23,7 +24,8 @@ use crate::timing::Moment;
 
 /// How often each is asked while all is well.
 const PERIOD: Duration = Duration::from_secs(5);
-/// A cluster redirects by itself, but a Sentinel's former primary may go on taking writes.
+/// A cluster redirects by itself, but a Sentinel's former primary may go on taking writes, and a
+/// Sentinel may refuse to push its events.
 const SENTINEL_GLANCE_PERIOD: Duration = Duration::from_millis(250);
 /// An answer counts for this long.
 const VIEW_LIFE: Duration = Duration::from_secs(1);
@@ -38,13 +40,14 @@ pub(super) struct Primary {
     pub replicas: Replicas,
 }
 
-/// The state of a primary's best replica.
+/// The state of a primary's replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Replicas {
     #[default]
     None,
     Down,
-    Up,
+    /// This many are not known to be down.
+    Up(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,25 +89,44 @@ fn views(peers: &Peers) -> impl Iterator<Item = (Moment, &View)> + Clone {
     peers.values().filter_map(|peer| peer.answer.as_ref()).filter_map(|(at, view)| Some((*at, view.as_ref().ok()?)))
 }
 
+impl View {
+    fn claim(&self, address: &Address) -> Option<&Primary> {
+        self.primaries.iter().find(|primary| primary.address == *address)
+    }
+}
+
+fn fresh_views(peers: &Peers, now: Moment) -> impl Iterator<Item = (Moment, &View)> + Clone {
+    views(peers).filter(move |(at, _)| now < *at + VIEW_LIFE)
+}
+
+/// The replicas of a primary that anyone has just said is being replaced.
+fn heirs(peers: &Peers, address: &Address, now: Moment) -> Option<Replicas> {
+    let claims = fresh_views(peers, now).filter_map(|(_, view)| view.claim(address));
+    claims.filter(|claim| claim.verdict == Verdict::BeingReplaced).map(|claim| claim.replicas).max()
+}
+
 /// Whether most voters have just named `address` as a primary, in a claim that `agrees`.
 fn majority(peers: &Peers, address: &Address, now: Moment, agrees: impl Fn(Moment, &Primary) -> bool) -> bool {
-    let fresh = views(peers).filter(|(at, _)| now < *at + VIEW_LIFE);
+    let fresh = fresh_views(peers, now);
     let voters = fresh.clone().map(|(_, view)| view.voters).max().unwrap_or(usize::MAX);
-    let mut ayes = HashSet::new();
-    for (at, view) in fresh {
-        match view.primaries.iter().find(|primary| primary.address == *address) {
-            Some(primary) if primary.verdict == Verdict::BeingReplaced => return false,
-            Some(primary) if agrees(at, primary) => ayes.extend(&view.voter),
-            _ => {}
-        }
+    let ayes = fresh.filter(|(at, view)| view.claim(address).is_some_and(|claim| agrees(*at, claim)));
+    ayes.filter_map(|(_, view)| view.voter.as_ref()).collect::<HashSet<_>>().len() > voters / 2
+}
+
+fn standing(peers: &Peers, address: &Address, silent_since: Option<Moment>, now: Moment) -> Option<Standing> {
+    match heirs(peers, address, now) {
+        Some(Replicas::Up(heirs)) => Some(Standing::Contested { heirs }),
+        Some(_) => None,
+        None => silent_since
+            .filter(|&since| majority(peers, address, now, |at, claim| confirms(claim, at, since)))
+            .map(|silent_since| Standing::Vouched { silent_since }),
     }
-    ayes.len() > voters / 2
 }
 
 /// Whether a claim shows that a primary was not cut off together with its replicas: it has been
 /// heard since they fell silent, or there is none that could be promoted.
 fn confirms(claim: &Primary, asked_at: Moment, silent_since: Moment) -> bool {
-    matches!(claim.verdict, Verdict::Heard(ago) if silent_since < asked_at - ago || claim.replicas != Replicas::Up)
+    matches!(claim.verdict, Verdict::Heard(ago) if silent_since < asked_at - ago || claim.replicas <= Replicas::Down)
 }
 
 /// How often each is asked during trouble. A large cluster's answers are many and long.
@@ -156,20 +178,22 @@ impl Survey {
         let names_the_same = matches!((&peer.answer, &answer), (Some((_, Ok(old))), Ok(new)) if old.peers == new.peers);
         peer.answer = Some((asked_at, answer));
         let mut routes = store.routes.write();
-        if let Some((_, Ok(view))) = &peers[from].answer {
+        let view = peers[from].answer.as_ref().and_then(|(_, answer)| answer.as_ref().ok());
+        if let Some(view) = view {
             for claim in &view.primaries {
-                let is_reachable = |_, claim: &Primary| claim.verdict != Verdict::Unreachable;
-                routes.consider(claim, || majority(&peers, &claim.address, now, is_reachable), store);
+                let is_heard = |_, claim: &Primary| matches!(claim.verdict, Verdict::Heard(_));
+                routes.consider(claim, || majority(&peers, &claim.address, now, is_heard), store);
             }
         }
         let (replaced, nodes) = (routes.take_replaced(), routes.nodes());
         drop(routes);
         for node in &nodes {
-            let mut health = node.health.lock();
-            let vouched = health
-                .troubled_since(now)
-                .is_some_and(|since| majority(&peers, &node.address, now, |at, claim| confirms(claim, at, since)));
-            health.vouch(vouched.then(|| now + VIEW_LIFE));
+            let replication = &mut node.health.lock().replication;
+            replication
+                .set_standing(standing(&peers, &node.address, replication.troubled_since(now), now), now + VIEW_LIFE);
+            if view.is_some_and(|view| view.claim(&node.address).is_some()) {
+                replication.stood(asked_at);
+            }
         }
         let is_ready = !nodes.is_empty() || peers.values().all(|peer| peer.answer.is_some());
         if !names_the_same {
@@ -208,20 +232,29 @@ async fn keep_asking(address: Address, store: Arc<RedisStore>) {
         let asked_at = clock.now();
         let answer = dial::in_time(clock, ask(&address, &mut connection, &store)).await;
         let hurried = store.survey.hurry.notified();
+        let is_being_replaced = |primary: &Primary| primary.verdict == Verdict::BeingReplaced;
+        let sees_a_failover = answer.as_ref().is_ok_and(|view| view.primaries.iter().any(is_being_replaced));
         store.survey.record(&address, asked_at, answer.map_err(|fault| fault.at(&address)), &store);
-        let (due, news) = (clock.sleep_until(asked_at + PERIOD), news(&address, &mut connection, &store));
-        select(pin!(hurried), select(pin!(due), pin!(news))).await;
-        let peers = store.survey.peers.lock().len();
-        clock.sleep_until(asked_at + hurried_period(peers)).await;
+        let due = async {
+            if !sees_a_failover {
+                select(pin!(hurried), pin!(clock.sleep_until(asked_at + PERIOD))).await;
+            }
+            let peers = store.survey.peers.lock().len();
+            clock.sleep_until(asked_at + hurried_period(peers)).await;
+        };
+        select(pin!(due), pin!(news(&address, &mut connection, &store))).await;
     }
 }
 
-/// Ends when a Sentinel fails, or names another primary than the one in use.
+/// Ends when a Sentinel fails, tells of a failover, or names another primary than the one in use.
 async fn news(address: &Address, kept: &mut Option<Connection>, store: &RedisStore) {
     let Deployment::Sentinel { master } = &store.settings.deployment else { return std::future::pending().await };
     loop {
-        store.clock.sleep_until(store.clock.now() + SENTINEL_GLANCE_PERIOD).await;
-        let Some(connection) = kept else { return };
+        let glance_due = store.clock.sleep_until(store.clock.now() + SENTINEL_GLANCE_PERIOD);
+        let Some(connection) = kept else { return glance_due.await };
+        if let Either::Left(_) = select(pin!(connection.pushed()), pin!(glance_due)).await {
+            return;
+        }
         let replies = dial::in_time(store.clock, connection.query([sentinel::address_question(master)])).await;
         match replies.and_then(|mut replies| sentinel::read_address(replies.pop(), address)) {
             Ok(named) if store.primary(0).is_ok_and(|primary| primary.address == named) => {}
@@ -236,10 +269,14 @@ async fn ask(address: &Address, kept: &mut Option<Connection>, store: &RedisStor
     let settings = &store.settings;
     let login = if store.layout.clustered { &settings.login } else { &settings.sentinel_login };
     let connecting = async {
-        match kept.take() {
-            Some(connection) => Ok(connection),
-            None => store.dialer.dial(address, login, 0).await,
+        if let Some(connection) = kept.take() {
+            return Ok(connection);
         }
+        let mut connection = store.dialer.dial(address, login, 0).await?;
+        for channel in sentinel::EVENTS.iter().filter(|_| !store.layout.clustered) {
+            connection.subscribe(channel).await;
+        }
+        Ok::<_, Fault>(connection)
     };
     let (connection, view) = match &settings.deployment {
         Deployment::Sentinel { master } => {

@@ -3,6 +3,7 @@
 mod failover;
 mod migration;
 mod partition;
+mod promotion;
 mod replicas;
 mod shards;
 

@@ -16,9 +16,6 @@ use crate::key::{GROUPS, tag};
 
 /// Sentinels that have just tried a failover wait six seconds before they try another.
 const PROMOTION_PATIENCE: Duration = Duration::from_secs(15);
-/// A locker looks at a primary once a second, and asks for no acknowledgement until it has
-/// seen the replica.
-const REPLICA_NOTICED: Duration = Duration::from_millis(1300);
 
 fn faults(servers: &Servers) -> &'static [ServerFault] {
     match servers {
@@ -68,25 +65,21 @@ impl<'a> Outages<'a> {
         let roles = || servers.nodes().map(|(_, node)| is_primary(node)).collect::<Vec<_>>();
         let mut settled = roles();
         while self.stage.is_running() {
-            pause(&mut self.random, 300..900);
+            pause(&mut self.random, 0..900);
             // A failover may come just after its cause was healed. A fault on top of it would
             // find a primary without a replica, for which nothing is promised.
             while roles() != settled {
-                servers.settle();
                 settled = roles();
-                sleep(REPLICA_NOTICED);
+                servers.settle();
             }
             let (fault, group) = (deck.draw(), self.random.u8(..GROUPS));
             let shard = servers.shard_of(&tag(group));
             let (primary, replica) = servers.roles(shard);
             recorder.during(Fault::Server(shard, fault), || {
                 self.inject(fault, shard, group, primary, replica);
-                servers.settle();
                 settled = roles();
+                servers.settle();
             });
-            if replica.is_some() && !matches!(fault, Cut | KillSentinel | MoveSlot) {
-                sleep(REPLICA_NOTICED);
-            }
         }
     }
 

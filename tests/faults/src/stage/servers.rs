@@ -24,12 +24,13 @@ pub fn is_primary(node: &Server) -> bool {
     node.info::<String>("role").is_some_and(|role| role == "master")
 }
 
-fn follows(replica: &Server, primary: &Server) -> bool {
-    sleep(POLL_PAUSE);
-    let stream = |node: &Server| node.info::<String>("master_replid");
-    stream(primary) == stream(replica)
-        && replica.info::<String>("master_link_status").is_some_and(|link| link == "up")
-        && primary.try_query::<String>(&["INFO"]).is_ok_and(|info| info.contains("state=online"))
+/// Whether the primary has a replica that acknowledges a new write. A message is replicated like
+/// one, and leaves no key.
+fn is_acknowledged(primary: &Server) -> bool {
+    let mut probe = redis::pipe();
+    probe.cmd("EVAL").arg("return redis.call('PUBLISH', 'probe', '')").arg(0).ignore();
+    probe.cmd("WAIT").arg(1).arg(POLL_PAUSE.as_millis());
+    primary.try_connection().and_then(|mut connection| probe.query(&mut connection)) == Ok((1,))
 }
 
 impl Servers {
@@ -101,7 +102,7 @@ impl Servers {
         for shard in (0..self.shards()).map(Shard) {
             wait_until("a replica to follow its primary", || {
                 let (primary, replica) = self.roles(shard);
-                replica.is_none_or(|replica| follows(replica, primary))
+                replica.is_none() || is_acknowledged(primary)
             });
         }
         match self {
