@@ -24,6 +24,11 @@ impl Call {
     pub fn outcome(&self) -> Option<Outcome> {
         self.returned.map(|(_, outcome)| outcome)
     }
+
+    /// When it returned, if it waited for its release.
+    pub fn settled_at(&self) -> Option<Time> {
+        self.returned.filter(|(_, outcome)| *outcome != Outcome::Dropped).map(|(at, _)| at)
+    }
 }
 
 /// One use of the resource. The lease was found good at some moment between the two times.

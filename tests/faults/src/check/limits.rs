@@ -32,6 +32,15 @@ pub enum Limit {
     HolderDied,
 }
 
+/// A time in which a server that was about to forget may have granted a key.
+#[derive(Clone, Copy)]
+struct Loss {
+    span: Span,
+    limit: Limit,
+    /// An empty server took over, so what was written before that time has gone too.
+    is_total: bool,
+}
+
 impl Timeline {
     /// Why `stale` could make `write` although `newer` had taken its key.
     pub fn excuse_write(&self, stale: &Section<'_>, write: Write, newer: &Section<'_>) -> Option<Limit> {
@@ -43,7 +52,7 @@ impl Timeline {
         let Call { worker, ttl, called_at, .. } = *stale.call;
         // A call may be handed a grant that its process had asked for before the call was made.
         let granted = Span { from: called_at.saturating_sub(ttl), until: newer.first.at };
-        let (_, limit) = self.data_losses(stale.key).find(|&(loss, limit)| {
+        let loss = self.data_losses(stale.key).find(|&Loss { span: loss, limit, .. }| {
             let deadline = loss.until.saturating_add(ttl);
             let stops_by = match limit {
                 Limit::DataLostInRestart => self.noticed_by(worker, loss.from).min(deadline),
@@ -51,24 +60,22 @@ impl Timeline {
             };
             loss.meets(granted) && write.checked_after <= stops_by
         })?;
-        Some(limit)
+        Some(loss.limit)
     }
 
     /// Why `later` could run although `earlier` had left a marker or a `min_hold` in its way.
     pub fn excuse_forgetting(&self, earlier: &Section<'_>, later: &Section<'_>) -> Option<Limit> {
         let kept = Span { from: earlier.call.called_at, until: later.first.at };
-        let lost = self.data_losses(earlier.key).find(|(loss, _)| loss.meets(kept));
-        lost.map(|(_, limit)| limit).or_else(|| self.excuse_write(later, later.first, earlier))
+        let written = Span { until: earlier.call.settled_at().unwrap_or(kept.until), ..kept };
+        let lost =
+            self.data_losses(earlier.key).find(|loss| loss.span.meets(if loss.is_total { kept } else { written }));
+        lost.map(|loss| loss.limit).or_else(|| self.excuse_write(later, later.first, earlier))
     }
 
     /// Why the marker of `done` was not there when `repeat` began.
     pub fn excuse_missing_marker(&self, done: &Call, repeat: &Section<'_>) -> Option<Limit> {
         let (finished_at, lease_left) = done.finished?;
-        let until = match done.returned {
-            Some((at, outcome)) if outcome != Outcome::Dropped => at,
-            _ => repeat.first.at,
-        };
-        let writing = Span { from: finished_at, until };
+        let writing = Span { from: finished_at, until: done.settled_at().unwrap_or(repeat.first.at) };
         let was_hindered = self.between(done.worker, done.key).any(|fault| fault.extended(RECOVERY).meets(writing));
         // An overloaded machine makes outages of its own: the call itself outlasted the lease.
         let lease_end = finished_at + lease_left;
@@ -97,25 +104,27 @@ impl Timeline {
             return Some(Limit::HolderDied);
         }
         // What a promoted replica never heard of may be a release.
-        let mut losses = self.data_losses(call.key).filter(|(loss, _)| loss.meets(owed));
-        losses.find_map(|(_, limit)| (limit == Limit::DataLostInPromotion).then_some(limit))
+        let mut losses = self.data_losses(call.key).filter(|loss| loss.span.meets(owed)).map(|loss| loss.limit);
+        losses.find(|&limit| limit == Limit::DataLostInPromotion)
     }
 
-    /// The spans in which a server that was about to forget may have granted the key.
-    fn data_losses(&self, key: Key) -> impl Iterator<Item = (Span, Limit)> {
+    fn data_losses(&self, key: Key) -> impl Iterator<Item = Loss> {
         use ServerFault::{Crash, CutReplica, KillReplica, StrandPrimary};
         self.of_key(key).filter_map(move |(span, fault)| {
-            let unreplicated_from = match (fault, &self.failovers(key, span)[..]) {
-                (Crash, []) => return Some((Span { until: span.from + NOTICE, ..span }, Limit::DataLostInRestart)),
-                (Crash | KillReplica, [_, ..]) => span.from,
+            let (from, is_total) = match (fault, &self.failovers(key, span)[..]) {
+                (Crash, []) => {
+                    let span = Span { until: span.from + NOTICE, ..span };
+                    return Some(Loss { span, limit: Limit::DataLostInRestart, is_total: true });
+                }
+                (Crash | KillReplica, [_, ..]) => (span.from, true),
                 (CutReplica | StrandPrimary, [first, ..]) if span.from + REPLICA_PATIENCE <= first.until => {
-                    span.from + REPLICA_PATIENCE
+                    (span.from + REPLICA_PATIENCE, false)
                 }
                 // The second went back to the old primary before it had caught up.
-                (_, [first, _, ..]) => first.from,
+                (_, [first, _, ..]) => (first.from, fault == ServerFault::KillPrimary),
                 _ => return None,
             };
-            Some((Span { from: unreplicated_from, ..span }, Limit::DataLostInPromotion))
+            Some(Loss { span: Span { from, ..span }, limit: Limit::DataLostInPromotion, is_total })
         })
     }
 

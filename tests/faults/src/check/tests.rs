@@ -227,6 +227,18 @@ fn a_marker_must_outlive_a_failover_but_not_a_restart() {
 }
 
 #[test]
+fn a_stale_replica_excuses_only_the_markers_written_after_it_was_given_up() {
+    let repeated = |at| {
+        let first = history().once(1, 1, at).returned(1, at + 2, Outcome::Ok);
+        let second = first.once(2, 2, 1250).returned(2, 1252, Outcome::Ok);
+        second.server(ServerFault::StrandPrimary, 100, 2000).promoted(1200)
+    };
+    repeated(50).shows(&[RepeatedOnce], &[]);
+    repeated(300).shows(&[RepeatedOnce], &[]);
+    repeated(600).shows(&[], &[DataLostInPromotion]);
+}
+
+#[test]
 fn a_marker_need_not_outlive_a_failover_back_to_the_emptied_primary() {
     let announced = |history: History, at, port| history.at(at, Event::Announced { port, after: ms(at) });
     let repeated = history().once(1, 1, 400).returned(1, 402, Outcome::Ok).once(2, 2, 900);

@@ -10,7 +10,7 @@ use redis::{Cmd, Value};
 use crate::event::{Event, Shard, Time};
 use crate::history::{Recorder, now};
 
-const PERIOD: Duration = Duration::from_millis(40);
+const PERIOD: Duration = Duration::from_millis(10);
 
 pub fn promotions(node: &Server, shard: Shard, recorder: &Recorder, done: &AtomicBool) {
     changes(node, &redis::cmd("ROLE"), 0, done, |role, after| {
