@@ -15,11 +15,14 @@ local owner, mode, lease, wanted, min_hold, round, listener, wanted_in_push, cha
 
 local lock = load(key)
 
--- Takes this owner out of the holders, and says whether it was one.
-local function take_own_hold()
-  if not string.find(lock.holders, '\nH ' .. owner .. ' ', 1, true) then return false end
+-- This owner's lease end, state and token, if it is a holder.
+local function own_hold()
+  local _, head_end = string.find(lock and lock.holders or '', '\nH ' .. owner .. ' ', 1, true)
+  if head_end then return string.match(lock.holders, '^(%d+) (%a) (%d+)', head_end + 1) end
+end
+
+local function drop_own_hold()
   edit_holders(lock, { [owner] = true }, function() end)
-  return true
 end
 
 local function give_up(reply)
@@ -27,11 +30,20 @@ local function give_up(reply)
   return reply
 end
 
-local done = marker and redis.call('GET', marker)
-if done then return give_up({ DONE, replay == '1' and done or '' }) end
-if not lock then return { FOREIGN, redis.call('PTTL', key) } end
+-- This request may be landing late, after a retry of it has won. It must not end that hold,
+-- nor bring it back once it has been revoked or finished.
+local own_end, own_state, own_token = own_hold()
 
-local passed_to_owner = take_own_hold()
+local done = marker and redis.call('GET', marker)
+if done then
+  local reply = { DONE, replay == '1' and done or '' }
+  return own_token and own_token ~= '0' and reply or give_up(reply)
+end
+if not lock then return { FOREIGN, redis.call('PTTL', key) } end
+if own_state == 'v' or own_end == '0' then return { BUSY, lock.earliest - lock.now } end
+
+local passed_to_owner = own_end ~= nil
+if passed_to_owner then drop_own_hold() end
 if lock.count > 0 and mode ~= lock.mode and tonumber(mode) and tonumber(lock.mode) then
   return give_up({ OTHER_PERMITS, tonumber(lock.mode) })
 end
@@ -51,11 +63,12 @@ if not ((passed_to_owner or lock.waiters == '') and has_room(lock, mode)) then
   end
   local holders = lock.holders
   admit_waiters(lock, counter, channels, owner)
-  if lock.holders == holders or not take_own_hold() then
+  if lock.holders == holders or not own_hold() then
     if listener == '' then drop_waiter(lock, owner) end
     save(lock)
     return { BUSY, lock.earliest - lock.now }
   end
+  drop_own_hold()
 end
 
 local first, count = reserve_tokens(counter, tonumber(wanted), lock.now_us)

@@ -12,7 +12,8 @@ local lock, leaving = load_to_leave(key), { [owner] = { owner = owner } }
 -- A marker that is there already may be another run's, whose value has been replayed and whose
 -- time is not up. This one may come very late, with little of its own life left.
 if marker and not redis.call('SET', marker, value, 'NX', 'PX', life) then
-  if redis.call('PTTL', marker) < tonumber(life) then redis.call('PEXPIRE', marker, life) end
+  -- Always a write, for the WAIT that follows.
+  redis.call('PEXPIRE', marker, string.format('%.0f', math.max(redis.call('PTTL', marker), life)))
 end
 if lock then leave(lock, leaving, nil, channels, true) end
 return leaving[owner] and 0 or 1

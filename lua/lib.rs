@@ -22,6 +22,8 @@ pub const FINISH: &str = script!("counter.lua", "record.lua", "queue.lua", "fini
 pub const RENEW: &str = script!("batch.lua", "counter.lua", "record.lua", "renew.lua");
 /// Revokes one hold.
 pub const REVOKE: &str = script!("counter.lua", "record.lua", "queue.lua", "revoke.lua");
+/// Removes a `once` marker.
+pub const FORGET: &str = script!("counter.lua", "forget.lua");
 
 /// Reads and removes a range of a sorted set in one step, so that competing workers need no lock.
 ///

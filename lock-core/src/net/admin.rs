@@ -18,6 +18,8 @@ use crate::key::RESERVED;
 use crate::store::Fault;
 
 const MAX_REDIRECTS: usize = 5;
+/// One to see the marker and one to remove it, unless it changes in between.
+const MAX_FORGET_STEPS: usize = 8;
 /// Small enough that renewals behind one step of a scan wait only milliseconds.
 const SCAN_STEP: usize = 2000;
 
@@ -123,7 +125,15 @@ impl RedisStore {
     }
 
     pub async fn forget(self: &Arc<Self>, key: &str) -> Result<bool, Fault> {
-        reply(self.ask(key, command("DEL", &self.layout.marker_key(key))).await?)
+        let (marker, mut expiry) = (self.layout.marker_key(key), 0);
+        for _ in 0..MAX_FORGET_STEPS {
+            let forget = redis::cmd("EVAL").arg(lock_lua::FORGET).arg(1).arg(&marker).arg(expiry).take();
+            match reply::<u64>(self.ask(key, forget).await?)? {
+                removed @ (0 | 1) => return Ok(removed == 1),
+                seen => expiry = seen,
+            }
+        }
+        Err(Fault::passing("the marker keeps changing"))
     }
 
     pub async fn list(self: &Arc<Self>, pattern: &str) -> Result<Vec<LockInfo>, Fault> {

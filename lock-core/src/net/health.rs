@@ -28,13 +28,16 @@ pub(super) struct Health {
     info_denied: bool,
     /// The policy, if the server may evict.
     evicts: Option<String>,
+    run_id: Option<String>,
     started_at: Option<Moment>,
     counted_by_wait: bool,
 }
 
 impl Health {
-    pub fn new(deployment: &Deployment) -> Self {
-        let replication = Replication::new(*deployment != Deployment::Standalone);
+    /// `former` is the primary whose slots it takes, if any.
+    pub fn new(deployment: &Deployment, former: Option<&Self>, now: Moment) -> Self {
+        let unknown = || Replication::new(*deployment != Deployment::Standalone);
+        let replication = former.map_or_else(unknown, |former| former.replication.successor(now));
         Self { replication, is_clustered: *deployment == Deployment::Cluster, ..Self::default() }
     }
 
@@ -72,13 +75,15 @@ impl Health {
             }
             _ => {}
         }
-        self.look(info, now)?;
+        // It counts whole seconds of the clock, so it may overstate by one.
+        let started_at =
+            info.number("uptime_in_seconds").map(|uptime| now - Duration::from_secs(uptime.saturating_sub(1)));
+        let run_id = info.field("run_id").map(str::to_owned);
+        self.look(info, started_at.filter(|_| run_id != self.run_id), now)?;
+        (self.run_id, self.started_at) = (run_id, started_at);
         let limited = info.number("maxmemory").is_none_or(|limit| limit > 0);
         self.evicts =
             info.field("maxmemory_policy").filter(|policy| limited && *policy != "noeviction").map(str::to_owned);
-        // It counts whole seconds of the clock, so it may overstate by one.
-        self.started_at =
-            info.number("uptime_in_seconds").map(|uptime| now - Duration::from_secs(uptime.saturating_sub(1)));
         Ok(())
     }
 
@@ -86,7 +91,7 @@ impl Health {
     pub fn observe_replication(&mut self, reply: Option<Value>, now: Moment) -> Result<Option<Sight>, Fault> {
         let Some(text) = self.info_text(reply)? else { return Ok(None) };
         let info = Info(&text);
-        self.look(info, now)?;
+        self.look(info, None, now)?;
         Ok(Some(Sight { offset: info.offset(), has_replica: info.acknowledged().is_some() }))
     }
 
@@ -99,12 +104,12 @@ impl Health {
         Ok(text)
     }
 
-    fn look(&mut self, info: Info<'_>, now: Moment) -> Result<(), Fault> {
+    fn look(&mut self, info: Info<'_>, started_at: Option<Moment>, now: Moment) -> Result<(), Fault> {
         // A cluster's replica redirects by itself.
         if info.is_replica() && !self.is_clustered {
             return Err(Fault::passing("the server is a read-only replica, not the primary"));
         }
-        self.replication.look(info, now);
+        self.replication.look(info, started_at, now);
         Ok(())
     }
 

@@ -123,7 +123,7 @@ impl RedisStore {
     /// The node that a redirection names.
     fn follow(self: &Arc<Self>, redirect: &Redirect, slot: u16) -> Arc<Node> {
         match redirect {
-            Redirect::Ask(address) => self.routes.write().node(address, self),
+            Redirect::Ask(address) => self.routes.write().node(slot, address, self),
             Redirect::Moved(address) => {
                 self.survey.hurry();
                 self.routes.write().assign(slot, address, self)

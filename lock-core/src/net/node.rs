@@ -30,9 +30,14 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub fn start(address: Address, store: &Arc<RedisStore>) -> Arc<Self> {
+    pub fn start(address: Address, former: Option<&Self>, store: &Arc<RedisStore>) -> Arc<Self> {
         let [down, was_up, retired] = Default::default();
-        let health = Mutex::new(Health::new(&store.settings.deployment));
+        let health = Health::new(
+            &store.settings.deployment,
+            former.map(|former| former.health.lock()).as_deref(),
+            store.clock.now(),
+        );
+        let health = Mutex::new(health);
         let node = Arc::new(Self { address, health, links: RwLock::default(), down, was_up, retired });
         store.home.spawn(node.clone().monitor(store.clone()));
         node

@@ -26,7 +26,9 @@ pub(super) enum Proof {
 enum Replicas {
     #[default]
     Unheard,
-    /// One may come online at any moment, as after a promotion.
+    /// Something has asked for its data, which may be a first replica or only a backup.
+    Possible,
+    /// It was promoted, so one may come online at any moment.
     Expected,
     /// It has had one since its promotion. A partitioned primary reports none, so this stays.
     Needed,
@@ -55,6 +57,8 @@ pub(super) struct Replication {
     is_supervised: bool,
     /// Changes with a promotion, a restart, or an hour without replicas.
     id: Option<String>,
+    /// How often a promotion has shown in the id.
+    promotions: u32,
     replicas: Replicas,
     trouble: Option<Trouble>,
     /// With the time until which it holds.
@@ -76,38 +80,64 @@ impl Replication {
                 Proof::Look
             }
             (_, Replicas::Unheard) => Proof::None,
-            (_, Replicas::Expected) => Proof::Look,
+            (_, Replicas::Possible | Replicas::Expected) => Proof::Look,
             (_, Replicas::Needed) => Proof::Acks(1),
         }
     }
 
-    pub fn look(&mut self, info: Info<'_>, now: Moment) {
-        let was_blind = self.looked_at.replace(now).is_some_and(|at| at + BLIND_SPELL < now) && self.is_supervised;
+    /// `started_at` is given if the server is another process than the one looked at last.
+    pub fn look(&mut self, info: Info<'_>, started_at: Option<Moment>, now: Moment) {
+        let looked_at = self.looked_at.replace(now);
+        let was_blind = self.is_supervised && looked_at.is_some_and(|at| at + BLIND_SPELL < now);
         let id = info.field("master_replid").unwrap_or_default();
+        let is_first = self.id.is_none();
         if self.id.as_deref() != Some(id) && self.id.replace(id.to_owned()).is_some() {
             self.trouble = None;
-            // Only a promotion keeps the former id as the second.
-            if info.field("master_replid2").is_some_and(|id| id.contains(|digit| digit != '0')) {
-                self.replicas = Replicas::Unheard;
+            // Under supervision a promoted primary has another address, and comes from `successor`.
+            if !self.is_supervised && info.has_former_id() && started_at <= looked_at {
+                (self.replicas, self.promotions) = (Replicas::Expected, self.promotions.wrapping_add(1));
             }
         }
         let acknowledged = info.acknowledged();
         self.replicas = match self.replicas {
+            Replicas::Needed => Replicas::Needed,
             // What a node took just before it was demoted must not pass without a replica.
             _ if acknowledged.is_some() || info.is_replica() => Replicas::Needed,
-            Replicas::Expected if was_blind => Replicas::Needed,
-            Replicas::Needed => Replicas::Needed,
+            // A slot may also have moved to a primary that was never promoted.
+            Replicas::Expected if self.is_supervised && (info.has_former_id() || !is_first) => {
+                if was_blind {
+                    Replicas::Needed
+                } else {
+                    Replicas::Expected
+                }
+            }
             // It keeps a backlog from its promotion or a replica's first request, and for an hour after.
-            _ if info.number("repl_backlog_active") == Some(1) => Replicas::Expected,
-            _ => Replicas::Unheard,
+            _ if info.number("repl_backlog_active") != Some(1) => Replicas::Unheard,
+            _ if info.has_former_id() => Replicas::Expected,
+            _ => Replicas::Possible,
         };
         self.trouble.take_if(|trouble| acknowledged.map_or(was_blind, |offset| trouble.offset <= offset));
         if acknowledged.is_none() {
             self.missed(info.offset(), now);
         }
-        if self.trouble.is_none() {
+        if info.hears_a_replica() {
             self.stood(now);
         }
+    }
+
+    pub fn promotions(&self) -> u32 {
+        self.promotions
+    }
+
+    /// What is known of the primary that takes this one's slots. If that may have been promoted
+    /// long ago, it may have gained a replica since, and have been cut off from it.
+    pub fn successor(&self, now: Moment) -> Self {
+        let replicas = match self.replicas {
+            Replicas::Unheard | Replicas::Possible => Replicas::Unheard,
+            _ if self.stood_at.is_some_and(|at| now <= at + RECENTLY) => Replicas::Expected,
+            _ => Replicas::Needed,
+        };
+        Self { replicas, looked_at: Some(now), ..Self::new(self.is_supervised) }
     }
 
     /// Others know of replicas, which the primary may have been cut off from already.
@@ -144,12 +174,6 @@ impl Replication {
     pub fn stood(&mut self, at: Moment) {
         self.stood_at = self.stood_at.max(Some(at));
     }
-
-    /// Whether its successor may have been promoted long enough ago to have gained a replica, and
-    /// to have been cut off from it.
-    pub fn may_be_long_replaced(&self, now: Moment) -> bool {
-        self.replicas != Replicas::Unheard && self.stood_at.is_none_or(|at| at + RECENTLY < now)
-    }
 }
 
 #[cfg(test)]
@@ -169,7 +193,7 @@ mod tests {
     /// Returns the proof that is needed after the look.
     fn look(replication: &mut Replication, id: &str, lines: &str, millis: u64) -> Proof {
         let info = format!("role:master\r\n{lines}master_replid:{id}\r\nmaster_repl_offset:100\r\n");
-        replication.look(Info(&info), at(millis));
+        replication.look(Info(&info), None, at(millis));
         replication.proof(at(millis))
     }
 
@@ -190,9 +214,36 @@ mod tests {
     }
 
     #[test]
+    fn a_start_from_an_rdb_file_is_no_promotion() {
+        let after_a_new_id = |is_supervised, started_at| {
+            let mut replication = Replication::new(is_supervised);
+            look(&mut replication, "a", &online(100), 5000);
+            replication.look(Info(&format!("master_replid:b\r\n{PROMOTED}")), Some(at(started_at)), at(9000));
+            replication.proof(at(9000))
+        };
+        assert_eq!(after_a_new_id(false, 1000), Proof::Look);
+        assert_eq!(after_a_new_id(false, 6000), Proof::Acks(1));
+        assert_eq!(after_a_new_id(true, 1000), Proof::Acks(1));
+    }
+
+    #[test]
+    fn a_successor_is_exempt_only_if_it_is_heard_of_and_seen_at_once() {
+        let mut former = Replication::new(true);
+        look(&mut former, "a", &online(100), 0);
+        // A replica that is listed, but silent, may have been promoted.
+        look(&mut former, "a", &online(100).replace("lag=0", "lag=2"), 1000);
+        assert_eq!(look(&mut former.successor(at(1000)), "b", PROMOTED, 1100), Proof::Look);
+        assert_eq!(look(&mut former.successor(at(1000)), "b", PROMOTED, 2000), Proof::Acks(1));
+        assert_eq!(look(&mut former.successor(at(2000)), "b", PROMOTED, 2100), Proof::Acks(1));
+        assert_eq!(look(&mut former.successor(at(1000)), "never replicated", "", 2000), Proof::None);
+    }
+
+    #[test]
     fn a_backup_is_no_replica() {
-        let backup = online(0).replace("port=1", "port=0");
-        assert_eq!(look(&mut Replication::new(true), "a", &backup, 0), Proof::None);
+        let (replication, backlog) = (&mut Replication::new(true), "repl_backlog_active:1\r\n");
+        assert_eq!(look(replication, "a", &(online(0).replace("port=1", "port=0") + backlog), 0), Proof::Look);
+        assert_eq!(look(replication, "a", backlog, 5000), Proof::Look);
+        assert_eq!(look(replication, "a", "repl_backlog_active:0\r\n", 6000), Proof::None);
     }
 
     #[test]
@@ -227,7 +278,7 @@ mod tests {
     fn a_demoted_node_passes_nothing() {
         let replication = &mut Replication::new(true);
         look(replication, "b", PROMOTED, 0);
-        replication.look(Info(&format!("role:slave\r\nmaster_replid:c\r\n{PROMOTED}")), at(1));
+        replication.look(Info(&format!("role:slave\r\nmaster_replid:c\r\n{PROMOTED}")), None, at(1));
         assert_eq!(replication.proof(at(1)), Proof::Acks(1));
     }
 }

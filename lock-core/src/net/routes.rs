@@ -45,19 +45,17 @@ impl Routes {
         self.nodes.values().map(|known| known.node.clone()).collect()
     }
 
-    pub fn node(&mut self, address: &Address, store: &Arc<RedisStore>) -> Arc<Node> {
-        let start = || Known { node: Node::start(address.clone(), store), slots: 0, had_slots: false, settled: None };
+    /// The node at `address`, which is taking over `slot`.
+    pub fn node(&mut self, slot: u16, address: &Address, store: &Arc<RedisStore>) -> Arc<Node> {
+        let former = self.slots.get(usize::from(slot)).and_then(|slot| slot.node.as_deref());
+        let start =
+            || Known { node: Node::start(address.clone(), former, store), slots: 0, had_slots: false, settled: None };
         self.nodes.entry(address.clone()).or_insert_with(start).node.clone()
     }
 
     pub fn assign(&mut self, slot: u16, address: &Address, store: &Arc<RedisStore>) -> Arc<Node> {
-        let is_new = !self.nodes.contains_key(address);
-        let node = self.node(address, store);
+        let node = self.node(slot, address, store);
         let Some(slot) = self.slots.get_mut(usize::from(slot)) else { return node };
-        let is_old_news = |former: &Arc<Node>| former.health.lock().replication.may_be_long_replaced(store.clock.now());
-        if is_new && slot.node.as_ref().is_some_and(is_old_news) {
-            node.health.lock().replication.need_replicas();
-        }
         if let Some(former) = slot.node.replace(node.clone()).and_then(|former| self.nodes.get_mut(&former.address)) {
             (former.slots, former.settled) = (former.slots - 1, None);
         }

@@ -43,6 +43,18 @@ fn announced(server: &Fields, sentinel: &Address) -> Option<Address> {
     Address::announced(server.get("ip")?, server.get("port")?, sentinel)
 }
 
+fn number(server: &Fields, name: &str) -> Result<u64, Fault> {
+    server.get(name).and_then(|value| value.parse().ok()).ok_or_else(faults::unexpected_reply)
+}
+
+fn verdict(server: &Fields) -> Result<Verdict, Fault> {
+    Ok(match server.get("flags").map_or("", String::as_str) {
+        "master" | "slave,promoted" => Verdict::Heard(Duration::from_millis(number(server, "last-ok-ping-reply")?)),
+        flags if flags.contains("failover_in_progress") || flags.contains("o_down") => Verdict::BeingReplaced,
+        _ => Verdict::Unreachable,
+    })
+}
+
 pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Fault> {
     let mut replies = replies.into_iter();
     let master: Fields = faults::read_if_supported(replies.next(), NOT_A_SENTINEL)?;
@@ -51,26 +63,26 @@ pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Faul
     let listed = reply::<Vec<Fields>>(replies.next());
     let address = read_address(replies.next(), sentinel)?;
 
-    let number =
-        |name: &str| master.get(name).and_then(|value| value.parse::<u64>().ok()).ok_or_else(faults::unexpected_reply);
-    let is_promoted = announced(&master, sentinel).is_some_and(|former| former != address);
-    let verdict = match master.get("flags").map_or("", String::as_str) {
-        // The flags are still those of the primary that it has replaced.
-        _ if is_promoted => Verdict::Unreachable,
-        "master" => Verdict::Heard(Duration::from_millis(number("last-ok-ping-reply")?)),
-        flags if flags.contains("failover_in_progress") || flags.contains("o_down") => Verdict::BeingReplaced,
-        _ => Verdict::Unreachable,
-    };
+    // Until a failover has quite ended, its leader lists the new primary among the replicas.
+    let is_primary = |server: &&Fields| announced(server, sentinel).is_some_and(|own| own == address);
+    let primary = [&master].into_iter().chain(listed.iter().flatten()).find(is_primary);
+    let verdict = primary.map_or(Ok(Verdict::Unreachable), verdict)?;
     let is_up = |replica: &&Fields| !replica.get("flags").is_some_and(|flags| flags.contains("s_down"));
-    let replicas = match (number("num-slaves")?, listed.map(|listed| listed.iter().filter(is_up).count())) {
+    let replicas = match (number(&master, "num-slaves")?, listed.map(|listed| listed.iter().filter(is_up).count())) {
         (0, _) => Replicas::None,
         (_, Ok(0)) => Replicas::Down,
         (_, up) => Replicas::Up(u32::try_from(up.unwrap_or(1)).unwrap_or(u32::MAX)),
     };
     Ok(View {
         voter,
-        voters: usize::try_from(number("num-other-sentinels")?).unwrap_or(usize::MAX).saturating_add(1),
-        primaries: vec![Primary { address, epoch: number("config-epoch")?, slots: vec![0..=0], verdict, replicas }],
+        voters: usize::try_from(number(&master, "num-other-sentinels")?).unwrap_or(usize::MAX).saturating_add(1),
+        primaries: vec![Primary {
+            address,
+            epoch: number(&master, "config-epoch")?,
+            slots: vec![0..=0],
+            verdict,
+            replicas,
+        }],
         peers: others.iter().filter_map(|other| announced(other, sentinel)).collect(),
     })
 }

@@ -7,13 +7,14 @@ use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::MutexGuard;
 use redis::{PushInfo, PushKind, RedisResult, Value};
 use tokio::sync::oneshot;
 
 use super::acks::{self, Acks, Checks};
 use super::batch::{Batch, Encoder};
 use super::dial::{self, Connection};
-use super::health::Sight;
+use super::health::{Health, Sight};
 use super::job::Job;
 use super::link::Mailbox;
 use super::node::Node;
@@ -48,6 +49,8 @@ pub(super) struct Session<'a> {
     encoder: Encoder<'a>,
     in_flight: VecDeque<(BoxFuture<'static, RedisResult<Vec<Value>>>, Sent)>,
     acks: Acks,
+    /// How many promotions the node had shown when this connection was opened.
+    promotions: u32,
     /// It has just let other tasks run, and must now send.
     yielded: bool,
     /// The beat at which the server last answered, or was first owed to.
@@ -64,9 +67,12 @@ impl<'a> Session<'a> {
         let (settings, layout) = (&store.settings, &store.layout);
         let opening = async {
             let mut connection = store.dialer.dial(&node.address, &settings.login, settings.database).await?;
-            let observe = |mut replies: Vec<Value>| node.health.lock().observe(replies.pop(), store.clock.now());
+            let observe = |mut replies: Vec<Value>| {
+                let mut health = node.health.lock();
+                health.observe(replies.pop(), store.clock.now()).map(|()| health.replication.promotions())
+            };
             let was_denied = node.health.lock().is_info_denied();
-            observe(connection.query([redis::cmd("INFO")]).await?)?;
+            let promotions = observe(connection.query([redis::cmd("INFO")]).await?)?;
             if node.health.lock().is_info_denied() {
                 let probe = node.health.lock().probe();
                 observe(connection.query([probe]).await?)?;
@@ -81,11 +87,31 @@ impl<'a> Session<'a> {
             if listens && lane == Lane::Home {
                 connection.subscribe(&channel).await;
             }
-            Ok((connection, listens.then_some(listener)))
+            Ok((connection, listens.then_some(listener), promotions))
         };
-        let (connection, listener) = dial::in_time(store.clock, opening).await?;
+        let (connection, listener, promotions) = dial::in_time(store.clock, opening).await?;
         let (encoder, in_flight, acks) = (Encoder::new(layout, listener), VecDeque::new(), Acks::new());
-        Ok(Self { node, store, mailbox, lane, connection, encoder, in_flight, acks, yielded: false, heard_at: 0 })
+        Ok(Self {
+            node,
+            store,
+            mailbox,
+            lane,
+            connection,
+            encoder,
+            in_flight,
+            acks,
+            promotions,
+            yielded: false,
+            heard_at: 0,
+        })
+    }
+
+    /// Fails once the address has led to a promoted server, while this connection may lead to the old one.
+    fn health(&self) -> Result<MutexGuard<'a, Health>, Fault> {
+        let health = self.node.health.lock();
+        (health.replication.promotions() == self.promotions)
+            .then_some(health)
+            .ok_or_else(|| Fault::passing("a replica has been promoted"))
     }
 
     /// Ready when the connection is broken.
@@ -97,7 +123,7 @@ impl<'a> Session<'a> {
             engine.doubt_all_leases();
         }
         let beat = self.mailbox.beats.load(Ordering::Relaxed);
-        if let Err(fault) = self.receive(&engine, beat, cx) {
+        if let Err(fault) = self.health().map(drop).and_then(|()| self.receive(&engine, beat, cx)) {
             return Poll::Ready(fault);
         }
         if closed {
@@ -157,7 +183,7 @@ impl<'a> Session<'a> {
     }
 
     fn on_look(&mut self, info: Option<Value>, proof: Proof, engine: &Engine) -> Result<Option<Sight>, Fault> {
-        let (mut health, now) = (self.node.health.lock(), self.store.clock.now());
+        let (mut health, now) = (self.health()?, self.store.clock.now());
         let sight = health.observe_replication(info, now)?;
         let still_needs_none = proof == Proof::Look && health.proof(&self.store.settings, now) == Proof::Look;
         drop(health);
@@ -178,7 +204,10 @@ impl<'a> Session<'a> {
         let time = engine.stamp();
         let (fault, due_by) = match faults::read::<u32>(reply) {
             Ok(acks) if acks >= wanted => {
-                self.node.health.lock().replication.acknowledged();
+                // From Redis 7.2, a WAIT that follows no write succeeds whatever the replicas do.
+                if self.acks.are_awaited() {
+                    self.node.health.lock().replication.acknowledged();
+                }
                 self.acks.note_success();
                 return self.accept_held_back(engine);
             }

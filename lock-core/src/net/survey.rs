@@ -178,8 +178,7 @@ impl Survey {
         let names_the_same = matches!((&peer.answer, &answer), (Some((_, Ok(old))), Ok(new)) if old.peers == new.peers);
         peer.answer = Some((asked_at, answer));
         let mut routes = store.routes.write();
-        let view = peers[from].answer.as_ref().and_then(|(_, answer)| answer.as_ref().ok());
-        if let Some(view) = view {
+        if let Some((_, Ok(view))) = &peers[from].answer {
             for claim in &view.primaries {
                 let is_heard = |_, claim: &Primary| matches!(claim.verdict, Verdict::Heard(_));
                 routes.consider(claim, || majority(&peers, &claim.address, now, is_heard), store);
@@ -191,7 +190,8 @@ impl Survey {
             let replication = &mut node.health.lock().replication;
             replication
                 .set_standing(standing(&peers, &node.address, replication.troubled_since(now), now), now + VIEW_LIFE);
-            if view.is_some_and(|view| view.claim(&node.address).is_some()) {
+            // One that is cut off may go on naming a primary long after its end.
+            if heirs(&peers, &node.address, now).is_some() || majority(&peers, &node.address, now, |_, _| true) {
                 replication.stood(asked_at);
             }
         }

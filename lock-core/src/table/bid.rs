@@ -20,6 +20,15 @@ pub(super) enum Nudge {
     Always,
 }
 
+/// The most that the store may have for an owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Presence {
+    Nothing,
+    /// Or a hold that was passed to it and not claimed. A marker that refuses it removes either.
+    QueueEntry,
+    Hold,
+}
+
 #[derive(Debug)]
 enum State {
     Ready,
@@ -43,8 +52,7 @@ pub(super) struct Bid {
     if_busy: IfBusy,
     /// The last call that had arrived when the latest request was made.
     last_ticket: u64,
-    /// The store may have a hold or a queue entry for this owner.
-    present: bool,
+    presence: Presence,
     /// One of its requests was never answered, and may land at any time.
     stray: bool,
 }
@@ -66,7 +74,7 @@ impl Bid {
             failures: 0,
             if_busy: IfBusy::Queue,
             last_ticket: 0,
-            present: false,
+            presence: Presence::Nothing,
             stray: false,
         }
     }
@@ -148,7 +156,7 @@ impl Bid {
         let was_asked_for = |seat: &Seat| seat.ticket <= last_ticket;
         match answer {
             Answer::Granted(granted) => {
-                self.present = true;
+                self.presence = Presence::Hold;
                 let grant = Grant::new(self.owner, self.sponsor.clone(), granted, self.stray, step);
                 if grant.is_sound(step) {
                     return Verdict::Won(grant);
@@ -161,13 +169,15 @@ impl Bid {
                 }
             }
             Answer::Busy { stamp, queued, retry_in } => {
-                (self.present, self.failures) = (queued, 0);
+                (self.presence, self.failures) = (if queued { Presence::QueueEntry } else { Presence::Nothing }, 0);
                 let retry_at = if self.if_busy == IfBusy::GiveUp { step.now } else { step.now + retry_in };
                 self.state = State::Refused { refusal: Refusal::Busy, retry_at, queued: queued.then_some(stamp) };
                 self.nudge(nudge);
             }
             Answer::Done(value) => {
-                self.present = false;
+                if self.presence == Presence::QueueEntry {
+                    self.presence = Presence::Nothing;
+                }
                 queue.refuse_leading(&Refusal::Done(value), step, |seat| {
                     // Only a request for replay brings the value.
                     was_asked_for(seat) && seat.terms.once.is_some() && (terms.replay || !seat.terms.replay)
@@ -175,13 +185,15 @@ impl Bid {
                 return Verdict::Over;
             }
             Answer::OtherPermits(theirs) => {
-                self.present = false;
+                self.presence = Presence::Nothing;
                 let refusal = Refusal::OtherPermits(theirs);
                 queue.refuse_leading(&refusal, step, |seat| was_asked_for(seat) && seat.terms.mode == terms.mode);
                 return Verdict::Over;
             }
             Answer::Failed(fault, reach) => {
-                self.present |= reach != Reach::Unsent;
+                if reach != Reach::Unsent {
+                    self.presence = Presence::Hold;
+                }
                 self.stray |= reach == Reach::Unknown;
                 match fault {
                     Fault::Rerouted => self.state = State::Ready,
@@ -223,6 +235,7 @@ impl Bid {
     /// The clean-up that giving up needs, if any. Only for a bid that is not in flight, so
     /// that the clean-up cannot overtake an acquire that was going to be answered.
     pub fn abandon(self, now: Moment) -> Option<Release> {
-        (self.present || self.stray).then(|| Release::new(self.owner, &self.sponsor.terms, 0, self.stray, now))
+        (self.presence != Presence::Nothing || self.stray)
+            .then(|| Release::new(self.owner, &self.sponsor.terms, 0, self.stray, now))
     }
 }
