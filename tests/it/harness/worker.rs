@@ -1,9 +1,12 @@
 use std::process::{self, Command};
+use std::time::Duration;
 use std::{env, thread};
 
-use lock_test_support::Child;
+use lock_test_support::{Child, PATIENCE};
 
 const ARGUMENT: &str = "LOCK_TEST_WORKER";
+/// Outlasts the child's own waits, so that it fails first and says what it waited for.
+const RUN_TIMEOUT: Duration = PATIENCE.saturating_mul(3);
 
 /// Code for child processes, each of which is this binary running the calling test again.
 pub struct Worker {
@@ -24,7 +27,7 @@ impl Worker {
     }
 
     pub fn spawn(&self, argument: &str) -> Child {
-        Child::spawn(&mut self.command(argument))
+        Child::spawn_recording_errors(&mut self.command(argument))
     }
 
     /// Runs a child to its end. A failed assertion in it fails the test.
@@ -43,7 +46,7 @@ impl Worker {
     }
 
     fn run_command(command: &mut Command) {
-        Child::spawn(command).expect("worker done");
+        Child::spawn_recording_errors(command).expect_within(RUN_TIMEOUT, "worker done");
     }
 
     fn command(&self, argument: &str) -> Command {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use crate::log::Log;
 use crate::process::Process;
 use crate::{PATIENCE, wait_for};
 
@@ -14,6 +15,7 @@ use crate::{PATIENCE, wait_for};
 pub struct Child {
     process: Process,
     lines: Receiver<String>,
+    _errors: Option<Log>,
 }
 
 impl Child {
@@ -24,7 +26,15 @@ impl Child {
         let output = BufReader::new(process.child.stdout.take().expect("piped above"));
         let (sender, lines) = channel();
         thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Self { process, lines }
+        Self { process, lines, _errors: None }
+    }
+
+    /// Like [`spawn`](Self::spawn), keeping its standard error for the output of a test that fails.
+    pub fn spawn_recording_errors(command: &mut Command) -> Self {
+        let file = tempfile::tempfile().expect("create a temporary file");
+        let errors = Log::new(file, "standard error of a child".to_owned(), usize::MAX);
+        let child = Self::spawn(command.stderr(errors.writer().expect("share a temporary file")));
+        Self { _errors: Some(errors), ..child }
     }
 
     /// The process id.
@@ -40,15 +50,22 @@ impl Child {
     /// Skips to the next line that starts with `prefix`, and returns the rest of it, trimmed.
     #[track_caller]
     pub fn expect(&self, prefix: &str) -> String {
+        self.expect_within(PATIENCE, prefix)
+    }
+
+    /// Like [`expect`](Self::expect), with a timeout other than [`PATIENCE`].
+    #[track_caller]
+    pub fn expect_within(&self, timeout: Duration, prefix: &str) -> String {
         let started = Instant::now();
         let mut skipped = Vec::new();
         loop {
-            match self.line_within(PATIENCE.saturating_sub(started.elapsed())) {
+            match self.line_within(timeout.saturating_sub(started.elapsed())) {
                 Ok(line) => match line.strip_prefix(prefix) {
                     Some(rest) => return rest.trim().to_owned(),
                     None => skipped.push(line),
                 },
-                Err(error) => panic!("no line starts with {prefix:?} ({error}) in {skipped:#?}"),
+                Err(RecvTimeoutError::Timeout) => panic!("no {prefix:?} from a child in {timeout:?}: {skipped:#?}"),
+                Err(RecvTimeoutError::Disconnected) => panic!("a child ended before {prefix:?}: {skipped:#?}"),
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Throwaway Redis servers, child processes and a fault proxy, for tests, examples and benchmarks.
 //!
 //! Everything listens on loopback, blocks instead of awaiting, so that it needs no runtime, and
-//! stops when it is dropped or this process dies. Set-up that fails panics with the cause.
+//! stops when it is dropped or this process dies. Set-up that fails panics with the cause, and a
+//! server that a panic drops prints the end of its log.
 //!
 //! The server program is `$LOCK_TEST_SERVER`, else `redis-server` or `valkey-server` from `PATH`.
 //!
@@ -21,6 +22,7 @@
 
 mod child;
 mod cluster;
+mod log;
 mod port;
 mod process;
 mod proxy;

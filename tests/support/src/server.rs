@@ -9,12 +9,14 @@ use redis::{FromRedisValue, InfoDict, IntoConnectionInfo, RedisConnectionInfo, R
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::log::Log;
 use crate::port::loopback;
 use crate::process::{Janitor, Process};
 use crate::{PATIENCE, Port, Proxy, locked, wait_for, wait_until};
 
 const CONFIG_FILE: &str = "server.conf";
 const LOG_FILE: &str = "server.log";
+const LOG_LINES_SHOWN: usize = 40;
 
 /// How to start a [`Server`], alone or as part of a set.
 #[derive(Clone, Debug, Default)]
@@ -78,7 +80,9 @@ impl ServerConfig {
 
     fn try_start_as(&self, role: Role, port: Port, defaults: &[String]) -> io::Result<Server> {
         let dir = TempDir::with_prefix("lock-test-")?;
+        let log = File::options().create(true).read(true).append(true).open(dir.path().join(LOG_FILE))?;
         let server = Server {
+            log: Log::new(log, format!("log of the {role:?} server on port {}", port.number()), LOG_LINES_SHOWN),
             process: Mutex::new(None),
             proxy: self.proxied.then(|| Proxy::to(port.number())),
             password: self.password.clone(),
@@ -98,6 +102,7 @@ impl ServerConfig {
 #[derive(Debug)]
 pub struct Server {
     process: Mutex<Option<Process>>,
+    log: Log,
     proxy: Option<Proxy>,
     pub(crate) password: Option<String>,
     role: Role,
@@ -269,19 +274,16 @@ impl Server {
     }
 
     fn launch(&self) -> io::Result<()> {
-        let log = self.dir().join(LOG_FILE);
-        let output = File::options().create(true).append(true).open(&log)?;
         let mut command = Command::new(program()?);
         command.arg(self.dir().join(CONFIG_FILE)).current_dir(self.dir());
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        command.stdin(Stdio::null()).stdout(self.log.writer()?).stderr(self.log.writer()?);
         if let Role::Sentinel = self.role {
             command.arg("--sentinel");
         }
         let mut process = Process::spawn(&mut command)?;
         wait_for("the server to start", || {
             if let Some(status) = process.exit_status() {
-                let log = fs::read_to_string(&log).unwrap_or_default();
-                return Some(Err(io::Error::other(format!("the server ended ({status}): {log}"))));
+                return Some(Err(io::Error::other(format!("the server ended ({status})\n{}", self.log.tail()))));
             }
             // A refusal, as under a strict ACL, is an answer too.
             let unanswered = self.try_query::<()>(&["PING"]).is_err_and(|error| error.is_io_error());
