@@ -78,6 +78,52 @@ async fn a_cluster_primary_cannot_confirm_itself() {
     assert_nobody_locks(&locker, &cluster.url(), primary).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_primary_that_is_cut_off_its_cluster_grants_and_renews_nothing() {
+    // Left to itself it would soon refuse writes, which would hide whether the locker trusts it.
+    let cluster = patient_cluster(1, Server::config().proxied());
+    let (url, old) = (cluster.url(), cluster.owner(TAG));
+    let heir = cluster.replicas_of(old)[0];
+    let locker = connect(&url).await;
+    let lock = |name, ttl| locker.lock(tagged(name)).ttl(ttl).wait(PATIENCE);
+    let (brief, lasting) = (Call::holding(lock("brief", TTL)).await, Call::holding(lock("lasting", PATIENCE)).await);
+    let old_token = lasting.lease().token();
+
+    let isolation = cluster.isolate(old);
+    old.proxy().watch(|request, connection| {
+        if request.is("REPLCONF") {
+            connection.cut();
+        }
+    });
+    wait_until_alone(old);
+    let cut_at = Instant::now();
+    let lease = brief.lease();
+    let runs_out = eventually("the lease to run out", async || {
+        let (elapsed, left) = (cut_at.elapsed(), lease.remaining());
+        assert!(left <= TTL.saturating_sub(elapsed), "the lease was renewed");
+        brief.body_is_dropped()
+    });
+    tokio::join!(assert_nobody_locks(&locker, &url, old), runs_out);
+    assert_matches!(brief.outcome().await, Err(LockError::Lost { .. }));
+
+    // The others now give up on it, while it goes on taking itself for the primary.
+    let others = cluster.nodes().iter().filter(|node| node.port() != old.port());
+    others.for_each(|node| node.run(&["CONFIG", "SET", "cluster-node-timeout", "1500"]));
+    let fresh = Call::holding(lock("fresh", PATIENCE)).await;
+    assert!(heir.query::<bool>(&["EXISTS", &format!("lock:{}", tagged("fresh"))]));
+    assert_rising(&[old_token, fresh.lease().token()]);
+    assert_eq!(old.info::<String>("role").unwrap(), "master");
+    let late = connect(&url).await;
+    take_promptly(&late, TAG).await;
+    assert!(!is_free(&late, &tagged("lasting")).await);
+
+    drop(isolation);
+    wait_until("the old primary to step down", || old.info::<String>("role").unwrap() == "slave");
+    fresh.finish().await.unwrap();
+    lasting.finish().await.unwrap();
+    take_promptly(&late, &tagged("lasting")).await;
+}
+
 async fn locking_goes_on_without(replica: &Server, stop: fn(&Server), url: &str) {
     let locker = connect(url).await;
     let holder = Call::holding(locker.lock(tagged("held")).ttl(PROMPTLY).wait(PATIENCE)).await;

@@ -1,7 +1,8 @@
 use std::ops::RangeInclusive;
 
+use crate::proxy::{Bus, Gate};
 use crate::server::{Role, host_list};
-use crate::{Port, Server, ServerConfig, wait_for, wait_until};
+use crate::{Isolation, Port, Server, ServerConfig, wait_for, wait_until};
 
 const PRIMARIES: usize = 3;
 const SLOTS: usize = 16_384;
@@ -18,6 +19,9 @@ const DEFAULTS: [&str; 5] = [
 pub struct Cluster {
     nodes: Vec<Server>,
     ids: Vec<String>,
+    bus: Bus,
+    /// One for each node, or none unless they are proxied.
+    gates: Vec<Gate>,
 }
 
 impl Cluster {
@@ -28,14 +32,23 @@ impl Cluster {
 
     /// Like [`start`](Self::start), configuring the nodes.
     pub fn start_with(replicas_each: usize, node: &ServerConfig) -> Self {
-        let nodes: Vec<_> = (0..PRIMARIES * (1 + replicas_each))
-            .map(|_| node.start_as(Role::ClusterNode, Port::reserve(), &DEFAULTS.map(String::from)))
-            .collect();
-        let ids = nodes.iter().map(|node| node.query(&["CLUSTER", "MYID"])).collect();
-        let cluster = Self { nodes, ids };
+        let mut cluster = Self { nodes: Vec::new(), ids: Vec::new(), bus: Bus::default(), gates: Vec::new() };
+        (0..PRIMARIES * (1 + replicas_each)).for_each(|_| cluster.start_node(node));
         cluster.form();
         cluster.wait_until_settled();
         cluster
+    }
+
+    fn start_node(&mut self, config: &ServerConfig) {
+        let port = Port::reserve();
+        let gate = config.proxied.then(|| self.bus.gate(port.cluster_bus()));
+        let mut lines = DEFAULTS.map(String::from).to_vec();
+        lines.extend(gate.iter().map(|gate| format!("cluster-announce-bus-port {}", gate.port())));
+        let node = config.start_as(Role::ClusterNode, port, &lines);
+        let id: String = node.query(&["CLUSTER", "MYID"]);
+        self.gates.extend(gate.inspect(|gate| gate.open(&id)));
+        self.nodes.push(node);
+        self.ids.push(id);
     }
 
     fn form(&self) {
@@ -47,8 +60,11 @@ impl Cluster {
         }
         for (index, node) in self.nodes.iter().enumerate() {
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
-            for earlier in &self.nodes[..index] {
-                node.run(&["CLUSTER", "MEET", "127.0.0.1", &earlier.port().to_string()]);
+            for (index, earlier) in self.nodes[..index].iter().enumerate() {
+                let port = earlier.address().port().to_string();
+                let bus_port = self.gates.get(index).map(|gate| gate.port().to_string());
+                let order = ["CLUSTER", "MEET", "127.0.0.1", &port].into_iter().chain(bus_port.as_deref());
+                node.run(&order.collect::<Vec<_>>());
             }
         }
         let replicas = || self.nodes.iter().enumerate().skip(PRIMARIES);
@@ -114,6 +130,16 @@ impl Cluster {
         heir
     }
 
+    /// Holds all bus traffic to and from a node of a [`proxied`](ServerConfig::proxied) cluster, as a
+    /// partition does, even if it restarts. Clients and replication come through [`Server::proxy`], and go on.
+    ///
+    /// Meanwhile this type's other methods go by what the other nodes see.
+    #[track_caller]
+    pub fn isolate(&self, node: &Server) -> Isolation {
+        assert!(!self.gates.is_empty(), "the cluster is not proxied");
+        self.bus.isolate(self.id(node))
+    }
+
     /// Marks `slot` as moving to the primary `target`. No key has moved yet.
     pub fn begin_migration<'a>(&'a self, slot: u16, target: &'a Server) -> Migration<'a> {
         let source = self.slot_owner(slot);
@@ -126,7 +152,7 @@ impl Cluster {
     /// Waits until all nodes that are up serve, and agree on roles and slots.
     pub fn wait_until_settled(&self) {
         wait_until("the cluster to settle", || {
-            let mut views = self.nodes.iter().filter_map(|node| {
+            let mut views = self.nodes_on_the_bus().filter_map(|node| {
                 let info: String = node.try_query(&["CLUSTER", "INFO"]).ok()?;
                 let listing: String = node.try_query(&["CLUSTER", "NODES"]).ok()?;
                 Some(info.contains("cluster_state:ok").then(|| members(&listing)))
@@ -136,8 +162,12 @@ impl Cluster {
         });
     }
 
+    fn nodes_on_the_bus(&self) -> impl Iterator<Item = &Server> {
+        self.nodes.iter().filter(|node| !self.bus.isolates(self.id(node)))
+    }
+
     fn ask<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
-        let answer = self.nodes.iter().find_map(|node| node.try_query(command).ok());
+        let answer = self.nodes_on_the_bus().find_map(|node| node.try_query(command).ok());
         answer.expect("no node of the cluster answers")
     }
 
@@ -240,5 +270,25 @@ mod tests {
         cluster.begin_migration(cluster.slot("key"), target).finish();
         assert_eq!(cluster.owner("key").port(), target.port());
         assert_eq!(target.query::<String>(&["GET", "key"]), "value");
+    }
+
+    #[test]
+    fn an_isolated_node_is_cut_off_both_ways_until_it_is_healed() {
+        let cluster = Cluster::start_with(0, &Server::config().proxied());
+        let [cut_off, other, _] = cluster.nodes() else { panic!("a cluster has three primaries") };
+        let suspects = |node: &Server| node.query::<String>(&["CLUSTER", "NODES"]).matches(",fail").count();
+        let received = || {
+            let info: redis::InfoDict = cut_off.query(&["CLUSTER", "INFO"]);
+            info.get::<u64>("cluster_stats_messages_received")
+        };
+
+        let isolation = cluster.isolate(cut_off);
+        wait_until("each side to miss the other", || (suspects(cut_off), suspects(other)) == (2, 1));
+        cut_off.restart();
+        wait_until("the restarted node to miss the others", || suspects(cut_off) == 2);
+        assert_eq!((received(), suspects(other)), (Some(0), 1));
+
+        drop(isolation);
+        wait_until("the sides to meet again", || (suspects(cut_off), suspects(other)) == (0, 0));
     }
 }

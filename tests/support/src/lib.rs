@@ -33,7 +33,7 @@ mod wait;
 pub use child::Child;
 pub use cluster::{Cluster, Migration};
 pub use port::Port;
-pub use proxy::{Connection, Direction, Fault, Proxy, Request, Trap};
+pub use proxy::{Connection, Direction, Fault, Isolation, Proxy, Request, Trap};
 pub use sentinel::Sentinel;
 pub use server::{Server, ServerConfig};
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -23,7 +23,7 @@ const LOG_LINES_SHOWN: usize = 40;
 pub struct ServerConfig {
     lines: Vec<String>,
     password: Option<String>,
-    proxied: bool,
+    pub(crate) proxied: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +49,8 @@ impl ServerConfig {
     }
 
     /// Puts the server behind a [`Proxy`] and has it announce that address, so that clients,
-    /// replicas and Sentinels all come through it. The cluster bus does not.
+    /// replicas and Sentinels all come through it. A cluster's bus gets proxies of its own, for
+    /// [`Cluster::isolate`](crate::Cluster::isolate).
     #[must_use]
     pub fn proxied(mut self) -> Self {
         self.proxied = true;
@@ -264,11 +265,9 @@ impl Server {
             _ if self.proxy.is_none() => {}
             Role::Data => lines.push(format!("replica-announce-port {announced}")),
             Role::Sentinel => lines.push(format!("sentinel announce-port {announced}")),
-            Role::ClusterNode => lines.extend([
-                "cluster-announce-ip 127.0.0.1".to_owned(),
-                format!("cluster-announce-port {announced}"),
-                format!("cluster-announce-bus-port {}", self.port.cluster_bus()),
-            ]),
+            Role::ClusterNode => {
+                lines.extend(["cluster-announce-ip 127.0.0.1".to_owned(), format!("cluster-announce-port {announced}")])
+            }
         }
         lines
     }

@@ -118,6 +118,10 @@ impl Connection {
         !self.0.closed.load(SeqCst)
     }
 
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(super) fn cut_at_next_reply(&self) {
         self.0.cut_at_next_reply.store(true, SeqCst);
     }

@@ -1,18 +1,23 @@
+mod bus;
 mod connection;
+mod listener;
 mod request;
 
 use std::collections::BTreeMap;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
+pub use bus::Isolation;
+pub(crate) use bus::{Bus, Gate};
 pub use connection::{Connection, Direction};
+use listener::Listener;
 use request::Decoder;
 pub use request::Request;
 
 use crate::port::loopback;
-use crate::{Port, locked, wait_for};
+use crate::{locked, wait_for};
 
 /// What a [`Trap`] does to the connection of the request that springs it.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +53,6 @@ enum Admission {
     Open,
     Silent,
     Refused,
-    Stopped,
 }
 
 /// Sees each request, and says whether it wants more.
@@ -67,35 +71,25 @@ struct State {
 /// A TCP proxy in front of a loopback port, on threads of its own, that injects faults.
 pub struct Proxy {
     state: Arc<Mutex<State>>,
-    port: Port,
+    listener: Listener,
 }
 
 impl Proxy {
     /// Starts a proxy that forwards to `server_port`.
     pub fn to(server_port: u16) -> Self {
-        let proxy = Self { state: Arc::default(), port: Port::reserve() };
-        let listener = TcpListener::bind(loopback(proxy.port())).expect("listen on a reserved port");
-        let state = Arc::clone(&proxy.state);
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                if locked(&state).admission == Admission::Stopped {
-                    break;
-                }
-                let state = Arc::clone(&state);
-                thread::spawn(move || serve(client, server_port, &state));
-            }
-        });
-        proxy
+        let state = Arc::<Mutex<State>>::default();
+        let shared = Arc::clone(&state);
+        Self { state, listener: Listener::start(move |client| serve(client, server_port, &shared)) }
     }
 
     /// The port that clients connect to.
     pub fn port(&self) -> u16 {
-        self.port.number()
+        self.listener.port.number()
     }
 
     /// `redis://127.0.0.1:<port>`.
     pub fn url(&self) -> String {
-        self.port.url()
+        self.listener.port.url()
     }
 
     /// Delays all that goes this way from now on. The system's timers add about 0.1 ms.
@@ -182,10 +176,8 @@ impl fmt::Debug for Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        locked(&self.state).admission = Admission::Stopped;
+        locked(&self.state).admission = Admission::Refused;
         self.cut();
-        // Wakes the listener, so that it sees the stop.
-        let _ = TcpStream::connect(loopback(self.port()));
     }
 }
 
@@ -200,7 +192,7 @@ fn serve(client: TcpStream, server_port: u16, state: &Mutex<State>) -> io::Resul
         match state.admission {
             Admission::Open => {}
             Admission::Silent => silence(&connection),
-            Admission::Refused | Admission::Stopped => return Ok(()),
+            Admission::Refused => return Ok(()),
         }
         state.accepted += 1;
         let id = state.accepted;
