@@ -79,7 +79,7 @@ async fn a_cluster_replaces_a_frozen_primary() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_replaces_a_primary_on_command() {
-    let force = |cluster: &Cluster, primary: &Server| _ = cluster.failover(primary);
+    let force = |cluster: &Cluster, primary: &Server| _ = cluster.promote_replica(primary);
     alone(in_a_cluster(|replicas| patient_cluster(replicas, Server::config()), force)).await;
 }
 

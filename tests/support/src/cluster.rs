@@ -116,6 +116,13 @@ impl Cluster {
     /// Has a replica of a running `primary` take over, and returns it once the cluster has settled.
     /// For an unplanned failover, kill or freeze the primary instead.
     pub fn failover(&self, primary: &Server) -> &Server {
+        let heir = self.promote_replica(primary);
+        self.wait_until_settled();
+        heir
+    }
+
+    /// Like [`failover`](Self::failover), but returns as soon as the two have changed places.
+    pub fn promote_replica(&self, primary: &Server) -> &Server {
         let heir = self.replicas_of(primary).pop().expect("the primary has no replica");
         heir.wait_for_sync(primary);
         let mut polls = 0..;
@@ -126,7 +133,9 @@ impl Cluster {
             }
             heir.info::<String>("role").is_some_and(|role| role == "master")
         });
-        self.wait_until_settled();
+        wait_until("the primary to step down", || primary.info::<String>("role").is_some_and(|role| role == "slave"));
+        // Redis 6.2 stays paused for ten seconds, and acknowledges none of its heir's writes meanwhile.
+        primary.run(&["CLIENT", "UNPAUSE"]);
         heir
     }
 
