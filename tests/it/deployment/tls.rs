@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use lock_test_support::{Port, ServerConfig};
+use lock_test_support::{Cluster, Sentinel, ServerConfig};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
@@ -47,34 +47,27 @@ impl Authority {
         (certificate_file, key_file)
     }
 
-    /// A server that announces a TLS port, and keeps its plain one for the test's own commands.
-    fn serve(&self, name: &str, lines: &str, start: fn(&ServerConfig) -> Server) -> Secured {
-        let (port, (certificate, key)) = (Port::reserve(), self.issue(name));
-        let config = Server::config()
-            .set(format!("tls-port {}\ntls-ca-cert-file {:?}", port.number(), self.root()))
-            .set(format!("tls-cert-file {certificate:?}\ntls-key-file {key:?}"))
-            .set("tls-auth-clients no\ntls-replication yes");
-        Secured { server: start(&config.set(lines)), port }
+    /// A server with a certificate for `name`, which wants none of its clients.
+    fn config(&self, name: &str) -> ServerConfig {
+        let (certificate, key) = self.issue(name);
+        Server::config().tls(&self.root(), &certificate, &key).set("tls-auth-clients no")
     }
 
-    fn url(&self, form: &str, server: &Secured, path: &str) -> String {
-        format!("rediss{form}://{}{path}?tls_ca={}", server.address(), self.root().display())
+    fn serve(&self, name: &str, lines: &str, start: fn(&ServerConfig) -> Server) -> Server {
+        start(&self.config(name).set(lines))
+    }
+
+    fn url(&self, form: &str, server: &Server, path: &str) -> String {
+        self.trusted_at(&format!("rediss{form}://{}{path}", server.address()))
+    }
+
+    fn trusted_at(&self, url: &str) -> String {
+        format!("{url}?tls_ca={}", self.root().display())
     }
 
     fn identity(&self) -> String {
         let (certificate, key) = self.issue("client");
         format!("&tls_cert={}&tls_key={}", certificate.display(), key.display())
-    }
-}
-
-struct Secured {
-    server: Server,
-    port: Port,
-}
-
-impl Secured {
-    fn address(&self) -> String {
-        format!("{HOST}:{}", self.port.number())
     }
 }
 
@@ -85,7 +78,7 @@ async fn a_private_authority_is_trusted() {
     use_every_mode(&authority.url("", &server, "")).await;
 
     let old = authority.serve("localhost", "tls-protocols TLSv1.2", ServerConfig::start);
-    let builder = Locker::builder(format!("rediss://localhost:{}", old.port.number())).tls_ca(authority.root());
+    let builder = Locker::builder(format!("rediss://localhost:{}", old.port())).tls_ca(authority.root());
     take_promptly(&builder.connect().await.unwrap(), "k").await;
 }
 
@@ -98,7 +91,7 @@ async fn system_roots_are_trusted_and_the_default_crypto_provider_is_left_alone(
     .await;
     let authority = Authority::new("ours");
     let server = authority.serve(HOST, "", ServerConfig::start);
-    let url = format!("rediss://{}", server.address());
+    let url = server.url();
     worker.run_with_variable("SSL_CERT_FILE", authority.root().to_str().unwrap(), &url);
     assert_invalid(&url, "certificate").await;
 }
@@ -128,8 +121,8 @@ async fn a_client_certificate_is_presented_and_read_again_for_each_connection() 
     let renewed = theirs.issue("client");
     fs::copy(renewed.0, certificate).unwrap();
     fs::copy(renewed.1, key).unwrap();
-    secured.server.run(&["CONFIG", "SET", "tls-ca-cert-file", theirs.root().to_str().unwrap()]);
-    secured.server.run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    secured.run(&["CONFIG", "SET", "tls-ca-cert-file", theirs.root().to_str().unwrap()]);
+    secured.run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
     take_promptly(&locker, "k").await;
 }
 
@@ -137,7 +130,8 @@ async fn a_client_certificate_is_presented_and_read_again_for_each_connection() 
 async fn the_wrong_kind_of_port_is_named() {
     let authority = Authority::new("ours");
     let secured = authority.serve(HOST, "", ServerConfig::start);
-    let tls_to_plain = format!("rediss://{}?tls_ca={}", secured.server.address(), authority.root().display());
+    let plain = Server::start();
+    let tls_to_plain = authority.url("", &plain, "");
     for url in [tls_to_plain, format!("redis://{}", secured.address())] {
         assert_says(&promptly(Locker::connect(url)).await.unwrap_err(), "uses TLS");
     }
@@ -159,7 +153,7 @@ async fn a_file_that_cannot_be_used_is_named() {
 async fn a_sentinel_and_its_primary_are_reached_over_tls() {
     let authority = Authority::new("ours");
     let primary = authority.serve(HOST, "tls-auth-clients yes", ServerConfig::start);
-    let lines = format!("tls-auth-clients yes\nsentinel monitor main {HOST} {} 1", primary.port.number());
+    let lines = format!("tls-auth-clients yes\nsentinel monitor main {HOST} {} 1", primary.port());
     let sentinel = authority.serve(HOST, &lines, ServerConfig::start_sentinel);
     use_every_mode(&(authority.url("+sentinel", &sentinel, "/main") + &authority.identity())).await;
 }
@@ -167,9 +161,49 @@ async fn a_sentinel_and_its_primary_are_reached_over_tls() {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_node_of_a_cluster_is_reached_over_tls() {
     let authority = Authority::new("ours");
-    let lines = "tls-auth-clients yes\ntls-cluster yes\ncluster-enabled yes";
+    let lines = "tls-auth-clients yes\ncluster-enabled yes";
     let nodes = [(); 2].map(|()| authority.serve(HOST, lines, ServerConfig::start));
-    join(&nodes[0].server, &nodes[1].server, HOST, nodes[1].port.number());
+    join(&nodes[0], &nodes[1], HOST, nodes[1].port());
     use_every_mode(&(authority.url("+cluster", &nodes[0], "") + &authority.identity())).await;
-    assert!(nodes.iter().all(|node| times_run(&node.server, "eval") > 0));
+    assert!(nodes.iter().all(|node| times_run(node, "eval") > 0));
+}
+
+/// Kills `primary`, which serves the keys tagged `{k}`, under a holder and a waiter.
+async fn ride_through_a_kill(url: &str, primary: &Server, heir: &Server) {
+    let (here, there) = (connect(url).await, connect(url).await);
+    let holder = Call::holding(here.lock("{k}held").ttl(PATIENCE).wait(PATIENCE)).await;
+    let mut waiter = Call::start(there.lock("{k}held").wait_forever()).await;
+    queued(&here, "{k}held", 1).await;
+    let (lease, killed_at) = (holder.lease(), Instant::now());
+    primary.kill();
+
+    let after = Call::holding(there.lock("{k}after").wait(PATIENCE)).await;
+    assert!(heir.query::<bool>(&["EXISTS", "lock:{k}after"]));
+    after.finish().await.unwrap();
+    eventually("the new primary to renew", async || {
+        lease.is_held() && killed_at.elapsed() + lease.remaining() > PATIENCE
+    })
+    .await;
+
+    assert!(!waiter.has_entered(), "the waiter got a held lock");
+    holder.finish().await.unwrap();
+    assert_rising(&[lease.token(), waiter.entered().await.token()]);
+    waiter.finish().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sentinels_replace_a_killed_primary_over_tls() {
+    let authority = Authority::new("ours");
+    let config = authority.config(HOST).set("tls-auth-clients yes");
+    let set = Sentinel::start_with(1, &config, &config);
+    let url = authority.trusted_at(&set.url()) + &authority.identity();
+    ride_through_a_kill(&url, set.primary(), set.replicas()[0]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_replaces_a_killed_primary_over_tls() {
+    let authority = Authority::new("ours");
+    let cluster = Cluster::start_with(1, &authority.config(HOST).set("tls-auth-clients yes"));
+    let (url, primary) = (authority.trusted_at(&cluster.url()) + &authority.identity(), cluster.owner("{k}"));
+    ride_through_a_kill(&url, primary, cluster.replicas_of(primary)[0]).await;
 }

@@ -79,7 +79,7 @@ impl Cluster {
 
     /// `redis+cluster://<every node>`.
     pub fn url(&self) -> String {
-        format!("redis+cluster://{}", host_list(&self.nodes))
+        format!("{}+cluster://{}", self.nodes[0].scheme(), host_list(&self.nodes))
     }
 
     /// Every node. The first three began as the primaries.

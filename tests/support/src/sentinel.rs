@@ -40,7 +40,7 @@ impl Sentinel {
 
     /// `redis+sentinel://<the Sentinels>/<NAME>`.
     pub fn url(&self) -> String {
-        format!("redis+sentinel://{}/{NAME}", host_list(&self.sentinels))
+        format!("{}+sentinel://{}/{NAME}", self.sentinels[0].scheme(), host_list(&self.sentinels))
     }
 
     /// The data nodes. The first began as the primary.

@@ -24,6 +24,7 @@ pub struct ServerConfig {
     lines: Vec<String>,
     password: Option<String>,
     pub(crate) proxied: bool,
+    tls: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +56,14 @@ impl ServerConfig {
     pub fn proxied(mut self) -> Self {
         self.proxied = true;
         self
+    }
+
+    /// Has clients, replicas, Sentinels and the cluster bus use TLS, with these PEM files.
+    /// [`Server::query`] and the like use a plain port of their own. A proxied cluster cannot use TLS.
+    #[must_use]
+    pub fn tls(mut self, authority: &Path, certificate: &Path, key: &Path) -> Self {
+        self.tls = true;
+        self.set(format!("tls-ca-cert-file {authority:?}\ntls-cert-file {certificate:?}\ntls-key-file {key:?}"))
     }
 
     /// Starts the server and waits until it answers.
@@ -89,6 +98,7 @@ impl ServerConfig {
             password: self.password.clone(),
             role,
             port,
+            plain_port: self.tls.then(Port::reserve),
             _janitor: Janitor::hire(r#"rm -rf "$1""#, dir.path())?,
             dir,
         };
@@ -108,6 +118,8 @@ pub struct Server {
     pub(crate) password: Option<String>,
     role: Role,
     port: Port,
+    /// Where this type's own commands go when `port` speaks TLS.
+    plain_port: Option<Port>,
     dir: TempDir,
     _janitor: Janitor,
 }
@@ -139,9 +151,13 @@ impl Server {
         loopback(self.proxy.as_ref().map_or(self.port(), Proxy::port))
     }
 
-    /// `redis://<address>`.
+    /// `redis://<address>`, or `rediss://<address>` with TLS.
     pub fn url(&self) -> String {
-        format!("redis://{}", self.address())
+        format!("{}://{}", self.scheme(), self.address())
+    }
+
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.plain_port.is_some() { "rediss" } else { "redis" }
     }
 
     /// The proxy of a [`proxied`](ServerConfig::proxied) server.
@@ -173,7 +189,8 @@ impl Server {
         if let Some(password) = &self.password {
             login = login.set_password(password);
         }
-        let target = self.port.url().into_connection_info()?.set_redis_settings(login);
+        let target =
+            self.plain_port.as_ref().unwrap_or(&self.port).url().into_connection_info()?.set_redis_settings(login);
         let connection = redis::Client::open(target)?.get_connection_with_timeout(PATIENCE)?;
         connection.set_read_timeout(Some(PATIENCE))?;
         Ok(connection)
@@ -253,7 +270,13 @@ impl Server {
 
     fn base_config(&self) -> Vec<String> {
         let announced = self.address().port();
-        let mut lines = vec!["bind 127.0.0.1".to_owned(), format!("port {}", self.port())];
+        let mut lines = vec!["bind 127.0.0.1".to_owned()];
+        lines.push(match &self.plain_port {
+            None => format!("port {}", self.port()),
+            Some(plain) => {
+                format!("port {}\ntls-port {}\ntls-replication yes\ntls-cluster yes", plain.number(), self.port())
+            }
+        });
         if let Some(password) = &self.password {
             lines.push(format!("requirepass {password:?}"));
             lines.push(format!("masterauth {password:?}"));
