@@ -1,6 +1,6 @@
 //! Holders and waiters ride through a change of primary.
 
-use lock_test_support::{Cluster, Sentinel};
+use lock_test_support::{Cluster, Sentinel, wait_for};
 
 use super::*;
 
@@ -8,15 +8,15 @@ fn is_primary(server: &Server) -> bool {
     server.info::<String>("role").is_some_and(|role| role == "master")
 }
 
-/// Runs `fault`, which must lead to `is_promoted`, under a crowd.
-async fn ride_through(url: &str, heir: &Server, fault: impl FnOnce(), is_promoted: impl Fn() -> bool) {
+/// Runs `fault` under a crowd. It must lead to one of `replicas` being promoted.
+async fn ride_through(url: &str, replicas: &[&Server], fault: impl FnOnce(), is_promoted: impl Fn(&Server) -> bool) {
     let crowd = Crowd::gather(url, PATIENCE).await;
     let (here, there) = (crowd.here.clone(), crowd.there.clone());
     let ttl_left = crowd.holders[0].lease().remaining();
     let failed_at = Instant::now();
     fault();
     let during = Call::start(there.lock(tagged("during")).wait_forever()).await;
-    wait_until("the promotion", is_promoted);
+    let heir = wait_for("the promotion", || replicas.iter().copied().find(|replica| is_promoted(replica)));
 
     let promoted_at = Instant::now();
     let after = here.lock(tagged("after")).wait(PATIENCE).run(async {
@@ -36,24 +36,29 @@ async fn ride_through(url: &str, heir: &Server, fault: impl FnOnce(), is_promote
 
 async fn under_sentinel(start: fn(usize) -> Sentinel, fault: impl FnOnce(&Sentinel, &Server)) {
     let set = start(1);
-    let (old, heir) = (set.primary(), set.replicas()[0]);
-    let names_the_heir = |sentinel: &Server| {
+    let old = set.primary();
+    let names = |sentinel: &Server, heir: &Server| {
         let (_, port): (String, u16) = sentinel.query(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Sentinel::NAME]);
         port == heir.port()
     };
-    ride_through(&set.url(), heir, || fault(&set, old), || set.sentinels().iter().any(names_the_heir)).await;
+    let is_named = |heir: &Server| set.sentinels().iter().any(|sentinel| names(sentinel, heir));
+    ride_through(&set.url(), &set.replicas(), || fault(&set, old), is_named).await;
 }
 
 async fn in_a_cluster(start: fn(usize) -> Cluster, fault: impl FnOnce(&Cluster, &Server)) {
     let cluster = start(1);
     let old = cluster.owner(TAG);
-    let heir = cluster.replicas_of(old)[0];
-    ride_through(&cluster.url(), heir, || fault(&cluster, old), || is_primary(heir)).await;
+    ride_through(&cluster.url(), &cluster.replicas_of(old), || fault(&cluster, old), is_primary).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sentinels_replace_a_killed_primary() {
     alone(under_sentinel(Sentinel::start, |_, primary| primary.kill())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sentinels_replace_a_killed_primary_that_has_two_replicas() {
+    alone(under_sentinel(|_| Sentinel::start(2), |_, primary| primary.kill())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -70,6 +75,11 @@ async fn sentinels_replace_a_primary_that_goes_on_taking_writes() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_replaces_a_killed_primary() {
     alone(in_a_cluster(Cluster::start, |_, primary| primary.kill())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_replaces_a_killed_primary_that_has_two_replicas() {
+    alone(in_a_cluster(|_| Cluster::start(2), |_, primary| primary.kill())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
