@@ -34,6 +34,7 @@ impl Sentinel {
             sentinel.start_as(Role::Sentinel, port, &lines)
         });
         let set = Self { sentinels: sentinels.collect(), nodes };
+        set.sentinels.iter().for_each(shorten_tilt);
         set.wait_until_settled();
         set
     }
@@ -93,6 +94,12 @@ impl Sentinel {
             });
         }
     }
+}
+
+/// A Sentinel that stalls for two seconds, as on a busy machine, enters TILT mode and starts no
+/// failover until it has gone thirty without a stall. This makes that one, except on Redis 6.2.
+fn shorten_tilt(sentinel: &Server) {
+    let _ = sentinel.try_query::<()>(&["SENTINEL", "DEBUG", "TILT-PERIOD", "1000"]);
 }
 
 /// Names the replicas and the other Sentinels, which would take seconds to discover.
