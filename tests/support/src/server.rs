@@ -9,19 +9,22 @@ use redis::{FromRedisValue, InfoDict, IntoConnectionInfo, RedisConnectionInfo, R
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::log::Log;
 use crate::port::loopback;
 use crate::process::{Janitor, Process};
 use crate::{PATIENCE, Port, Proxy, locked, wait_for, wait_until};
 
 const CONFIG_FILE: &str = "server.conf";
 const LOG_FILE: &str = "server.log";
+const LOG_LINES_SHOWN: usize = 40;
 
 /// How to start a [`Server`], alone or as part of a set.
 #[derive(Clone, Debug, Default)]
 pub struct ServerConfig {
     lines: Vec<String>,
     password: Option<String>,
-    proxied: bool,
+    pub(crate) proxied: bool,
+    tls: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,11 +50,20 @@ impl ServerConfig {
     }
 
     /// Puts the server behind a [`Proxy`] and has it announce that address, so that clients,
-    /// replicas and Sentinels all come through it. The cluster bus does not.
+    /// replicas and Sentinels all come through it. A cluster's bus gets proxies of its own, for
+    /// [`Cluster::isolate`](crate::Cluster::isolate).
     #[must_use]
     pub fn proxied(mut self) -> Self {
         self.proxied = true;
         self
+    }
+
+    /// Has clients, replicas, Sentinels and the cluster bus use TLS, with these PEM files.
+    /// [`Server::query`] and the like use a plain port of their own. A proxied cluster cannot use TLS.
+    #[must_use]
+    pub fn tls(mut self, authority: &Path, certificate: &Path, key: &Path) -> Self {
+        self.tls = true;
+        self.set(format!("tls-ca-cert-file {authority:?}\ntls-cert-file {certificate:?}\ntls-key-file {key:?}"))
     }
 
     /// Starts the server and waits until it answers.
@@ -78,12 +90,15 @@ impl ServerConfig {
 
     fn try_start_as(&self, role: Role, port: Port, defaults: &[String]) -> io::Result<Server> {
         let dir = TempDir::with_prefix("lock-test-")?;
+        let log = File::options().create(true).read(true).append(true).open(dir.path().join(LOG_FILE))?;
         let server = Server {
+            log: Log::new(log, format!("log of the {role:?} server on port {}", port.number()), LOG_LINES_SHOWN),
             process: Mutex::new(None),
             proxy: self.proxied.then(|| Proxy::to(port.number())),
             password: self.password.clone(),
             role,
             port,
+            plain_port: self.tls.then(Port::reserve),
             _janitor: Janitor::hire(r#"rm -rf "$1""#, dir.path())?,
             dir,
         };
@@ -98,10 +113,13 @@ impl ServerConfig {
 #[derive(Debug)]
 pub struct Server {
     process: Mutex<Option<Process>>,
+    log: Log,
     proxy: Option<Proxy>,
     pub(crate) password: Option<String>,
     role: Role,
     port: Port,
+    /// Where this type's own commands go when `port` speaks TLS.
+    plain_port: Option<Port>,
     dir: TempDir,
     _janitor: Janitor,
 }
@@ -133,9 +151,13 @@ impl Server {
         loopback(self.proxy.as_ref().map_or(self.port(), Proxy::port))
     }
 
-    /// `redis://<address>`.
+    /// `redis://<address>`, or `rediss://<address>` with TLS.
     pub fn url(&self) -> String {
-        format!("redis://{}", self.address())
+        format!("{}://{}", self.scheme(), self.address())
+    }
+
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.plain_port.is_some() { "rediss" } else { "redis" }
     }
 
     /// The proxy of a [`proxied`](ServerConfig::proxied) server.
@@ -167,7 +189,8 @@ impl Server {
         if let Some(password) = &self.password {
             login = login.set_password(password);
         }
-        let target = self.port.url().into_connection_info()?.set_redis_settings(login);
+        let target =
+            self.plain_port.as_ref().unwrap_or(&self.port).url().into_connection_info()?.set_redis_settings(login);
         let connection = redis::Client::open(target)?.get_connection_with_timeout(PATIENCE)?;
         connection.set_read_timeout(Some(PATIENCE))?;
         Ok(connection)
@@ -247,7 +270,13 @@ impl Server {
 
     fn base_config(&self) -> Vec<String> {
         let announced = self.address().port();
-        let mut lines = vec!["bind 127.0.0.1".to_owned(), format!("port {}", self.port())];
+        let mut lines = vec!["bind 127.0.0.1".to_owned()];
+        lines.push(match &self.plain_port {
+            None => format!("port {}", self.port()),
+            Some(plain) => {
+                format!("port {}\ntls-port {}\ntls-replication yes\ntls-cluster yes", plain.number(), self.port())
+            }
+        });
         if let Some(password) = &self.password {
             lines.push(format!("requirepass {password:?}"));
             lines.push(format!("masterauth {password:?}"));
@@ -259,29 +288,24 @@ impl Server {
             _ if self.proxy.is_none() => {}
             Role::Data => lines.push(format!("replica-announce-port {announced}")),
             Role::Sentinel => lines.push(format!("sentinel announce-port {announced}")),
-            Role::ClusterNode => lines.extend([
-                "cluster-announce-ip 127.0.0.1".to_owned(),
-                format!("cluster-announce-port {announced}"),
-                format!("cluster-announce-bus-port {}", self.port.cluster_bus()),
-            ]),
+            Role::ClusterNode => {
+                lines.extend(["cluster-announce-ip 127.0.0.1".to_owned(), format!("cluster-announce-port {announced}")])
+            }
         }
         lines
     }
 
     fn launch(&self) -> io::Result<()> {
-        let log = self.dir().join(LOG_FILE);
-        let output = File::options().create(true).append(true).open(&log)?;
         let mut command = Command::new(program()?);
         command.arg(self.dir().join(CONFIG_FILE)).current_dir(self.dir());
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        command.stdin(Stdio::null()).stdout(self.log.writer()?).stderr(self.log.writer()?);
         if let Role::Sentinel = self.role {
             command.arg("--sentinel");
         }
         let mut process = Process::spawn(&mut command)?;
         wait_for("the server to start", || {
             if let Some(status) = process.exit_status() {
-                let log = fs::read_to_string(&log).unwrap_or_default();
-                return Some(Err(io::Error::other(format!("the server ended ({status}): {log}"))));
+                return Some(Err(io::Error::other(format!("the server ended ({status})\n{}", self.log.tail()))));
             }
             // A refusal, as under a strict ACL, is an answer too.
             let unanswered = self.try_query::<()>(&["PING"]).is_err_and(|error| error.is_io_error());
