@@ -1,14 +1,46 @@
 //! A promoted primary needs no replica, but only until it may have had one.
 
-use lock_test_support::Sentinel;
+use lock_test_support::{Proxy, Sentinel};
 
 use super::replicas::{Pair, assert_unacknowledged};
 use super::*;
 
+/// Longer than news of a promotion stays fresh.
+const LONG_AGO: Duration = secs(2);
+const APP_USER: &str = "user app on >pw ~* &* +@all";
+const APP_LOGIN: &str = "?sentinel_username=app&sentinel_password=pw";
+
+/// Sentinels that neither start a failover nor give one up.
+fn unhurried_sentinels(replicas: usize) -> Sentinel {
+    let timeout = format!("sentinel failover-timeout {} 60000", Sentinel::NAME);
+    patient_sentinels(replicas, &Server::config(), Server::config().set(timeout))
+}
+
+fn named_port(sentinel: &Server) -> u16 {
+    sentinel.query::<(String, u16)>(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Sentinel::NAME]).1
+}
+
+/// The first Sentinel leads it.
 fn order_failover(set: &Sentinel) {
-    wait_until("a Sentinel to begin a failover", || {
-        set.sentinels()[0].try_query::<()>(&["SENTINEL", "FAILOVER", Sentinel::NAME]).is_ok()
+    let order = ["SENTINEL", "FAILOVER", Sentinel::NAME];
+    wait_until("a Sentinel to begin a failover", || set.sentinels()[0].try_query::<()>(&order).is_ok());
+}
+
+fn promote(set: &Sentinel, heir: &Server) {
+    order_failover(set);
+    wait_until("the promotion", || named_port(&set.sentinels()[0]) == heir.port());
+}
+
+fn prefer(set: &Sentinel, replica: &Server) {
+    replica.run(&["CONFIG", "SET", "replica-priority", "1"]);
+    wait_until("the Sentinel to prefer it", || {
+        let replicas: Vec<Vec<String>> = set.sentinels()[0].query(&["SENTINEL", "REPLICAS", Sentinel::NAME]);
+        replicas.iter().any(|fields| fields.windows(2).any(|pair| pair == ["slave-priority", "1"]))
     });
+}
+
+fn wait_for_a_locker(server: &Server) {
+    wait_until("a locker to connect", || !server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "*wake*"]).is_empty());
 }
 
 #[tokio::test]
@@ -25,55 +57,123 @@ async fn a_replica_is_needed_from_the_moment_it_is_online() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_process_that_hears_late_of_a_promotion_needs_a_replica() {
-    let set = patient_sentinels(1, &Server::config(), Server::config().set("user app on >pw +@all"));
-    let allow = |rule| set.sentinels()[0].run(&["ACL", "SETUSER", "app", rule]);
-    let locker = connect(set.url() + "?sentinel_username=app&sentinel_password=pw").await;
-    let (former, heir) = (set.primary(), set.replicas()[0]);
-    // No majority can vouch for the heir, as if it were cut off.
-    set.sentinels()[1..].iter().for_each(Server::kill);
+async fn a_restart_from_an_rdb_file_is_no_promotion() {
+    let set = patient_sentinels(1, &Server::config().set("dbfilename kept.rdb"), Server::config());
+    let (primary, replica) = (set.primary(), set.replicas()[0]);
+    let lockers = [connect(set.url()).await, connect(primary.url()).await];
+    set.sentinels().iter().for_each(Server::kill);
+    replica.kill();
 
-    allow("-@all");
-    order_failover(&set);
-    wait_until("the failover", || set.primary().port() == heir.port());
+    primary.run(&["SAVE"]);
+    primary.restart();
+    wait_for_a_locker(primary);
+    for locker in &lockers {
+        assert_unacknowledged(locker, "k", secs(2)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_address_that_leads_to_a_promoted_replica_ends_the_connections_to_the_old_primary() {
+    let pair = Pair::start();
+    let endpoint = Proxy::to(pair.primary.port());
+    let locker = connect(endpoint.url()).await;
+    let holder = Call::holding(locker.lock("k").ttl(TTL).wait(PATIENCE)).await;
+    first_renewal(&locker, "k").await;
+    // A server that is younger than the last look at the old one may be that one, restarted.
+    wait_until("the replica to age", || pair.replica.info("uptime_in_seconds") > Some(4));
+
+    pair.replica.run(&["REPLICAOF", "NO", "ONE"]);
+    endpoint.redirect(pair.replica.port());
+    let other = locker.clone();
+    let on_a_new_connection = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(take_promptly(&other, "other"))
+    };
+    tokio::task::spawn_blocking(on_a_new_connection).await.unwrap();
+
+    let rival = connect(endpoint.url()).await.lock("k").wait(TTL + A_WHILE).run(forbidden()).await;
+    assert_matches!(rival, Err(LockError::Busy { .. }));
+    holder.finish().await.unwrap();
+}
+
+/// The one Sentinel that the process reaches meanwhile is cut off too, and goes on naming the old primary.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_that_hears_late_of_a_promotion_needs_a_replica() {
+    let node = Server::config().set("user deaf on >pw ~* &* +@all -subscribe");
+    let set = patient_sentinels(1, &node, Server::config().set(APP_USER));
+    let [leader, dead, stale] = set.sentinels() else { panic!("a set has three Sentinels") };
+    let (locker, former, heir) = (connect(set.url() + APP_LOGIN).await, set.primary(), set.replicas()[0]);
+    dead.kill();
+    // Sentinels hear of each other through the data nodes, and directly.
+    stale.run(&["SENTINEL", "SET", Sentinel::NAME, "auth-user", "deaf", "auth-pass", "pw"]);
+    stale.run(&["ACL", "SETUSER", "default", "-publish"]);
+    set.nodes().iter().for_each(|node| node.run(&["CLIENT", "KILL", "TYPE", "pubsub"]));
+
+    leader.run(&["ACL", "SETUSER", "app", "-@all"]);
+    promote(&set, heir);
     former.replica_of(heir);
     former.kill();
-    sleep(secs(2)).await;
+    sleep(LONG_AGO).await;
+    assert_eq!(named_port(stale), former.port());
 
-    allow("+@all");
-    wait_until("the locker to find the heir", || {
-        !heir.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "*wake*"]).is_empty()
-    });
+    leader.run(&["ACL", "SETUSER", "app", "+@all"]);
+    wait_for_a_locker(heir);
     assert_unacknowledged(&locker, "k", secs(2)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_that_reaches_a_promoted_primary_late_needs_a_replica() {
+    let set = patient_sentinels(1, &Server::config().set(APP_USER), Server::config());
+    let (locker, former, heir) =
+        (connect(set.url().replace("://", "://app:pw@")).await, set.primary(), set.replicas()[0]);
+    heir.run(&["ACL", "SETUSER", "app", "off"]);
+    promote(&set, heir);
+    former.replica_of(heir);
+    sleep(LONG_AGO).await;
+    set.sentinels().iter().chain([former]).for_each(Server::kill);
+
+    // Without a fresh word from the Sentinels nothing vouches for it.
+    sleep(LONG_AGO).await;
+    heir.run(&["ACL", "SETUSER", "app", "on"]);
+    wait_for_a_locker(heir);
+    assert_unacknowledged(&locker, "k", secs(2)).await;
+}
+
+/// The leader's word is needed for a majority, and it waits for the other replica to follow.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_process_locks_before_a_failover_has_quite_ended() {
+    let set = unhurried_sentinels(2);
+    let (heir, other) = (set.replicas()[0], set.replicas()[1]);
+    prefer(&set, heir);
+    set.sentinels()[2].kill();
+    other.run(&["CONFIG", "SET", "masterauth", "wrong"]);
+    other.run(&["CONFIG", "SET", "masteruser", "nobody"]);
+    promote(&set, heir);
+    assert_eq!(set.primary().port(), heir.port());
+
+    take_promptly(&connect(set.url()).await, "k").await;
+    let master: Vec<String> = set.sentinels()[0].query(&["SENTINEL", "MASTER", Sentinel::NAME]);
+    assert!(master.iter().any(|field| field.contains("failover_in_progress")), "the failover has ended");
 }
 
 /// One replica's word would do otherwise, and the old primary takes writes until it is demoted.
 #[tokio::test(flavor = "multi_thread")]
 async fn during_a_failover_a_write_needs_every_replica_that_may_be_promoted() {
-    let no_hurry = Server::config().set(format!("sentinel failover-timeout {} 60000", Sentinel::NAME));
-    let set = patient_sentinels(2, &Server::config(), no_hurry);
+    let set = unhurried_sentinels(2);
+    let heir = set.replicas()[0];
+    prefer(&set, heir);
     let locker = connect(set.url()).await;
-    let laggard = set.replicas()[0];
-    laggard.run(&["CONFIG", "SET", "replica-priority", "1"]);
-    wait_until("the Sentinel to prefer it", || {
-        let replicas: Vec<Vec<String>> = set.sentinels()[0].query(&["SENTINEL", "REPLICAS", Sentinel::NAME]);
-        replicas.iter().any(|fields| fields.windows(2).any(|pair| pair == ["slave-priority", "1"]))
-    });
-    let mut news = set.sentinels()[0].connection();
-    let mut news = news.as_pubsub();
-    news.subscribe("+selected-slave").unwrap();
 
     // That holds up its promotion.
-    laggard.freeze();
+    heir.freeze();
     take_promptly(&locker, "before").await;
     order_failover(&set);
-    news.get_message().unwrap();
     sleep(A_WHILE).await;
     let work = Call::start(locker.lock("during").once(HOUR).wait(PATIENCE)).await;
     work.stays_out().await;
 
-    laggard.resume();
+    heir.resume();
     work.finish().await.unwrap();
-    assert_eq!(set.primary().port(), laggard.port());
-    assert_eq!(laggard.query::<Vec<String>>(&["KEYS", "*once*"]).len(), 1);
+    assert_eq!(set.primary().port(), heir.port());
+    assert_eq!(heir.query::<Vec<String>>(&["KEYS", "*once*"]).len(), 1);
 }

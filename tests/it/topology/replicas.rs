@@ -146,3 +146,62 @@ async fn a_shard_that_waits_for_its_replica_stalls_no_other() {
     assert_unacknowledged(&locker, &stalled_key, TTL).await;
     holder.finish().await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_that_is_not_acknowledged_is_undone_when_its_retry_finds_a_marker() {
+    let pair = Pair::start();
+    let locker = connect(pair.primary.url()).await;
+    locker.lock("k").once(HOUR).wait(PATIENCE).run(token()).await.unwrap();
+    let marker = pair.primary.query::<Vec<String>>(&["KEYS", "*once*"]).remove(0);
+    pair.primary.run(&["RENAME", &marker, "aside"]);
+
+    pair.replica.freeze();
+    let call = Call::start(locker.lock("k").ttl(HOUR).once(HOUR).wait(PATIENCE)).await;
+    wait_until("the grant", || pair.primary.query(&["EXISTS", "lock:k"]));
+    pair.primary.run(&["RENAME", "aside", &marker]);
+    assert_matches!(call.outcome().await, Err(LockError::AlreadyDone { .. }));
+    promptly(eventually("the clean-up", async || !pair.primary.query::<bool>(&["EXISTS", "lock:k"]))).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn repeats_that_write_nothing_do_not_hide_a_silent_replica() {
+    let set = patient_sentinels(1, &Server::config(), Server::config());
+    let locker = connect(set.url()).await;
+    let once = || locker.lock("done").once(HOUR).wait(PATIENCE);
+    once().run(token()).await.unwrap();
+    let holder = Call::holding(locker.lock("held").ttl(PROMPTLY).wait(PATIENCE)).await;
+    first_renewal(&locker, "held").await;
+
+    set.replicas()[0].freeze();
+    let repeats = async {
+        while let Err(LockError::AlreadyDone { .. }) = once().run(forbidden()).await {
+            sleep(ms(2)).await;
+        }
+    };
+    tokio::select! {
+        () = repeats => panic!("a repeat was not refused as done"),
+        () = renewed(std::slice::from_ref(&holder)) => {}
+    }
+    holder.finish().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backup_is_no_replica() {
+    let set = patient_sentinels(0, &Server::config(), Server::config());
+    let primary = set.primary();
+    let lockers = [connect(set.url()).await, connect(primary.url()).await];
+    set.sentinels().iter().for_each(Server::kill);
+    let mut backup = primary.connection();
+    backup.send_packed_command(&redis::cmd("SYNC").get_packed_command()).unwrap();
+    wait_until("the backup", || primary.query::<String>(&["INFO"]).contains("state=online"));
+
+    for stall in [secs(1), secs(1), ms(0)] {
+        for locker in &lockers {
+            take_promptly(locker, "k").await;
+        }
+        primary.freeze();
+        sleep(stall).await;
+        primary.resume();
+    }
+    assert_eq!(times_run(primary, "wait"), 0);
+}

@@ -47,6 +47,8 @@ fn faults(servers: &Servers) -> &'static [ServerFault] {
             CutReplica,
             StrandPrimary,
             StrandPrimary,
+            Partition,
+            Partition,
             MoveSlot,
             MoveSlot,
         ],
@@ -145,7 +147,10 @@ impl<'a> Outages<'a> {
             Partition => {
                 let stranded = Party::Worker(Worker(self.random.u8(..WORKERS)));
                 let mut barriers = vec![self.cut_off(Party::Sentinel, primary), self.cut_off(Party::Replica, primary)];
-                let far_side = servers.sentinels().iter().chain([replica()]);
+                let _isolated =
+                    if let Servers::Cluster(cluster) = servers { Some(cluster.isolate(primary)) } else { None };
+                let others = servers.nodes().map(|(_, node)| node).filter(|node| node.port() != primary.port());
+                let far_side = servers.sentinels().iter().chain(others);
                 barriers.extend(far_side.map(|server| self.cut_off(stranded, server)));
                 self.await_promotion(replica(), || {});
             }

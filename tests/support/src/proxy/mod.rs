@@ -60,6 +60,7 @@ type Observer = Box<dyn FnMut(&Request, &Connection) -> bool + Send>;
 
 #[derive(Default)]
 struct State {
+    server_port: u16,
     admission: Admission,
     delays: [Duration; 2],
     connections: BTreeMap<usize, Connection>,
@@ -77,9 +78,9 @@ pub struct Proxy {
 impl Proxy {
     /// Starts a proxy that forwards to `server_port`.
     pub fn to(server_port: u16) -> Self {
-        let state = Arc::<Mutex<State>>::default();
+        let state = Arc::new(Mutex::new(State { server_port, ..State::default() }));
         let shared = Arc::clone(&state);
-        Self { state, listener: Listener::start(move |client| serve(client, server_port, &shared)) }
+        Self { state, listener: Listener::start(move |client| serve(client, &shared)) }
     }
 
     /// The port that clients connect to.
@@ -95,6 +96,11 @@ impl Proxy {
     /// Delays all that goes this way from now on. The system's timers add about 0.1 ms.
     pub fn delay(&self, direction: Direction, delay: Duration) {
         locked(&self.state).delays[direction as usize] = delay;
+    }
+
+    /// Leads new connections to another server, as a change of DNS does. Those that exist stay.
+    pub fn redirect(&self, server_port: u16) {
+        locked(&self.state).server_port = server_port;
     }
 
     /// Cuts every connection. New ones are treated as before.
@@ -185,7 +191,8 @@ fn silence(connection: &Connection) {
     Direction::BOTH.into_iter().for_each(|direction| connection.hold(direction));
 }
 
-fn serve(client: TcpStream, server_port: u16, state: &Mutex<State>) -> io::Result<()> {
+fn serve(client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
+    let server_port = locked(state).server_port;
     let connection = Connection::new(client, TcpStream::connect(loopback(server_port))?)?;
     let id = {
         let mut state = locked(state);
