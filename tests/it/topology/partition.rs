@@ -165,11 +165,8 @@ async fn a_replica_that_comes_back_is_needed_again() {
     replica.freeze();
     take_promptly(&locker, "k").await;
     replica.resume();
-    let written = primary.info::<u64>("master_repl_offset");
-    wait_until("the replica to acknowledge", || {
-        let (_, _, replicas): (String, u64, Vec<(String, u16, u64)>) = primary.query(&["ROLE"]);
-        replicas.first().map(|&(.., offset)| offset) >= written
-    });
+    let mut write = redis::pipe();
+    write.set("probe", 1).cmd("WAIT").arg(1).arg(0).exec(&mut primary.connection()).unwrap();
     let waits = times_run(primary, "wait");
     take_promptly(&locker, "k").await;
     assert!(times_run(primary, "wait") > waits, "the first grant after its return was not acknowledged");

@@ -205,3 +205,14 @@ async fn a_backup_is_no_replica() {
     }
     assert_eq!(times_run(primary, "wait"), 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_revocation_is_not_lost_behind_a_renewal_that_awaits_the_replica() {
+    let pair = Pair::start();
+    let (locker, operator) = (connect(pair.primary.url()).await, connect(pair.primary.url()).await);
+    pair.link.delay(Direction::Replies, ms(300));
+    let holder = Call::holding(locker.lock("k").ttl(HOUR).wait(PATIENCE)).await;
+    first_renewal(&operator, "k").await;
+    assert!(operator.revoke("k", holder.lease().token()).await.unwrap());
+    assert_matches!(holder.outcome().await, Err(LockError::Lost { .. }));
+}
