@@ -22,6 +22,7 @@ mod session;
 mod survey;
 #[cfg(feature = "tls")]
 mod tls;
+mod view;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};

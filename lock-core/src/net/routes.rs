@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::RedisStore;
 use super::node::Node;
-use super::survey::{Primary, Replicas};
+use super::view::{Primary, Replicas};
 use crate::settings::Address;
 
 #[derive(Clone, Default)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 
 use super::faults::{self, read as reply};
-use super::survey::{Primary, Replicas, Verdict, View};
+use super::view::{Primary, Replicas, Verdict, View};
 use crate::settings::Address;
 use crate::store::Fault;
 

@@ -90,16 +90,15 @@ impl<'a> Session<'a> {
             Ok((connection, listens.then_some(listener), promotions))
         };
         let (connection, listener, promotions) = dial::in_time(store.clock, opening).await?;
-        let (encoder, in_flight, acks) = (Encoder::new(layout, listener), VecDeque::new(), Acks::new());
         Ok(Self {
             node,
             store,
             mailbox,
             lane,
             connection,
-            encoder,
-            in_flight,
-            acks,
+            encoder: Encoder::new(layout, listener),
+            in_flight: VecDeque::new(),
+            acks: Acks::new(),
             promotions,
             yielded: false,
             heard_at: 0,

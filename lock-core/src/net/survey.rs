@@ -3,7 +3,6 @@
 //! Each is asked by a task of its own, so that a dead one delays nobody.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::dial::{self, Connection};
-use super::replication::Standing;
+use super::view::{Opinions, Primary, VIEW_LIFE, Verdict, View};
 use super::{RedisStore, cluster, sentinel};
 use crate::observe;
 use crate::settings::{Address, Deployment};
@@ -27,47 +26,6 @@ const PERIOD: Duration = Duration::from_secs(5);
 /// A cluster redirects by itself, but a Sentinel's former primary may go on taking writes, and a
 /// Sentinel may refuse to push its events.
 const SENTINEL_GLANCE_PERIOD: Duration = Duration::from_millis(250);
-/// An answer counts for this long.
-const VIEW_LIFE: Duration = Duration::from_secs(1);
-
-/// What one server thinks of one primary.
-#[derive(Debug)]
-pub(super) struct Primary {
-    pub address: Address,
-    pub epoch: u64,
-    pub slots: Vec<RangeInclusive<u16>>,
-    pub verdict: Verdict,
-    pub replicas: Replicas,
-}
-
-/// The state of a primary's replicas.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Replicas {
-    #[default]
-    None,
-    Down,
-    /// This many are not known to be down.
-    Up(u32),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
-    /// It was heard from this long before the answer.
-    Heard(Duration),
-    Unreachable,
-    BeingReplaced,
-}
-
-/// One server's answer.
-#[derive(Debug)]
-pub(super) struct View {
-    /// Its id, if it has a vote in failovers. Two addresses may lead to one server.
-    pub voter: Option<String>,
-    pub voters: usize,
-    pub primaries: Vec<Primary>,
-    /// Others that are worth asking.
-    pub peers: Vec<Address>,
-}
 
 struct Peer {
     task: AbortHandle,
@@ -87,46 +45,6 @@ pub(super) struct Survey {
 
 fn views(peers: &Peers) -> impl Iterator<Item = (Moment, &View)> + Clone {
     peers.values().filter_map(|peer| peer.answer.as_ref()).filter_map(|(at, view)| Some((*at, view.as_ref().ok()?)))
-}
-
-impl View {
-    fn claim(&self, address: &Address) -> Option<&Primary> {
-        self.primaries.iter().find(|primary| primary.address == *address)
-    }
-}
-
-fn fresh_views(peers: &Peers, now: Moment) -> impl Iterator<Item = (Moment, &View)> + Clone {
-    views(peers).filter(move |(at, _)| now < *at + VIEW_LIFE)
-}
-
-/// The replicas of a primary that anyone has just said is being replaced.
-fn heirs(peers: &Peers, address: &Address, now: Moment) -> Option<Replicas> {
-    let claims = fresh_views(peers, now).filter_map(|(_, view)| view.claim(address));
-    claims.filter(|claim| claim.verdict == Verdict::BeingReplaced).map(|claim| claim.replicas).max()
-}
-
-/// Whether most voters have just named `address` as a primary, in a claim that `agrees`.
-fn majority(peers: &Peers, address: &Address, now: Moment, agrees: impl Fn(Moment, &Primary) -> bool) -> bool {
-    let fresh = fresh_views(peers, now);
-    let voters = fresh.clone().map(|(_, view)| view.voters).max().unwrap_or(usize::MAX);
-    let ayes = fresh.filter(|(at, view)| view.claim(address).is_some_and(|claim| agrees(*at, claim)));
-    ayes.filter_map(|(_, view)| view.voter.as_ref()).collect::<HashSet<_>>().len() > voters / 2
-}
-
-fn standing(peers: &Peers, address: &Address, silent_since: Option<Moment>, now: Moment) -> Option<Standing> {
-    match heirs(peers, address, now) {
-        Some(Replicas::Up(heirs)) => Some(Standing::Contested { heirs }),
-        Some(_) => None,
-        None => silent_since
-            .filter(|&since| majority(peers, address, now, |at, claim| confirms(claim, at, since)))
-            .map(|silent_since| Standing::Vouched { silent_since }),
-    }
-}
-
-/// Whether a claim shows that a primary was not cut off together with its replicas: it has been
-/// heard since they fell silent, or there is none that could be promoted.
-fn confirms(claim: &Primary, asked_at: Moment, silent_since: Moment) -> bool {
-    matches!(claim.verdict, Verdict::Heard(ago) if silent_since < asked_at - ago || claim.replicas <= Replicas::Down)
 }
 
 /// How often each is asked during trouble. A large cluster's answers are many and long.
@@ -177,11 +95,11 @@ impl Survey {
         let Some(peer) = peers.get_mut(from) else { return };
         let names_the_same = matches!((&peer.answer, &answer), (Some((_, Ok(old))), Ok(new)) if old.peers == new.peers);
         peer.answer = Some((asked_at, answer));
-        let mut routes = store.routes.write();
+        let (opinions, mut routes) = (Opinions::gather(views(&peers), now), store.routes.write());
         if let Some((_, Ok(view))) = &peers[from].answer {
             for claim in &view.primaries {
                 let is_heard = |_, claim: &Primary| matches!(claim.verdict, Verdict::Heard(_));
-                routes.consider(claim, || majority(&peers, &claim.address, now, is_heard), store);
+                routes.consider(claim, || opinions.majority(&claim.address, is_heard), store);
             }
         }
         let (replaced, nodes) = (routes.take_replaced(), routes.nodes());
@@ -189,9 +107,11 @@ impl Survey {
         for node in &nodes {
             let replication = &mut node.health.lock().replication;
             replication
-                .set_standing(standing(&peers, &node.address, replication.troubled_since(now), now), now + VIEW_LIFE);
-            // One that is cut off may go on naming a primary long after its end.
-            if heirs(&peers, &node.address, now).is_some() || majority(&peers, &node.address, now, |_, _| true) {
+                .set_standing(opinions.standing(&node.address, replication.troubled_since(now)), now + VIEW_LIFE);
+            // A primary that hears a replica shows for itself that it stands. One voter's word is not
+            // enough: cut off, it may go on naming a primary long after its end.
+            let needs_votes = node.is_down() || replication.lacks_replicas();
+            if opinions.heirs(&node.address).is_some() || needs_votes && opinions.majority(&node.address, |_, _| true) {
                 replication.stood(asked_at);
             }
         }
@@ -232,8 +152,7 @@ async fn keep_asking(address: Address, store: Arc<RedisStore>) {
         let asked_at = clock.now();
         let answer = dial::in_time(clock, ask(&address, &mut connection, &store)).await;
         let hurried = store.survey.hurry.notified();
-        let is_being_replaced = |primary: &Primary| primary.verdict == Verdict::BeingReplaced;
-        let sees_a_failover = answer.as_ref().is_ok_and(|view| view.primaries.iter().any(is_being_replaced));
+        let sees_a_failover = answer.as_ref().is_ok_and(|view| view.being_replaced().next().is_some());
         store.survey.record(&address, asked_at, answer.map_err(|fault| fault.at(&address)), &store);
         let due = async {
             if !sees_a_failover {

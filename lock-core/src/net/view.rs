@@ -1,0 +1,101 @@
+//! What Sentinels or cluster nodes say of the primaries, and what they agree on.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::replication::Standing;
+use crate::settings::Address;
+use crate::timing::Moment;
+
+/// An answer counts for this long.
+pub(super) const VIEW_LIFE: Duration = Duration::from_secs(1);
+
+/// What one server thinks of one primary.
+#[derive(Debug)]
+pub(super) struct Primary {
+    pub address: Address,
+    pub epoch: u64,
+    pub slots: Vec<RangeInclusive<u16>>,
+    pub verdict: Verdict,
+    pub replicas: Replicas,
+}
+
+/// The state of a primary's replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Replicas {
+    #[default]
+    None,
+    Down,
+    /// This many are not known to be down.
+    Up(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// It was heard from this long before the answer.
+    Heard(Duration),
+    Unreachable,
+    BeingReplaced,
+}
+
+/// One server's answer.
+#[derive(Debug)]
+pub(super) struct View {
+    /// Its id, if it has a vote in failovers. Two addresses may lead to one server.
+    pub voter: Option<String>,
+    pub voters: usize,
+    pub primaries: Vec<Primary>,
+    /// Others that are worth asking.
+    pub peers: Vec<Address>,
+}
+
+impl View {
+    pub fn being_replaced(&self) -> impl Iterator<Item = &Primary> {
+        self.primaries.iter().filter(|primary| primary.verdict == Verdict::BeingReplaced)
+    }
+}
+
+/// The answers that still count, each with the time at which it was asked for.
+pub(super) struct Opinions<'a> {
+    views: Vec<(Moment, &'a View)>,
+    being_replaced: Vec<&'a Primary>,
+}
+
+impl<'a> Opinions<'a> {
+    pub fn gather(views: impl Iterator<Item = (Moment, &'a View)>, now: Moment) -> Self {
+        let views: Vec<_> = views.filter(|(at, _)| now < *at + VIEW_LIFE).collect();
+        Self { being_replaced: views.iter().flat_map(|(_, view)| view.being_replaced()).collect(), views }
+    }
+
+    /// The replicas of a primary that anyone says is being replaced.
+    pub fn heirs(&self, address: &Address) -> Option<Replicas> {
+        self.being_replaced.iter().filter(|claim| claim.address == *address).map(|claim| claim.replicas).max()
+    }
+
+    /// Whether most voters name `address` as a primary, in a claim that `agrees`.
+    pub fn majority(&self, address: &Address, agrees: impl Fn(Moment, &Primary) -> bool) -> bool {
+        let voters = self.views.iter().map(|(_, view)| view.voters).max().unwrap_or(usize::MAX);
+        let ayes = self
+            .views
+            .iter()
+            .filter(|(at, view)| view.primaries.iter().any(|claim| claim.address == *address && agrees(*at, claim)));
+        ayes.filter_map(|(_, view)| view.voter.as_ref()).collect::<HashSet<_>>().len() > voters / 2
+    }
+
+    pub fn standing(&self, address: &Address, silent_since: Option<Moment>) -> Option<Standing> {
+        match self.heirs(address) {
+            Some(Replicas::Up(heirs)) => Some(Standing::Contested { heirs }),
+            Some(_) => None,
+            None => silent_since
+                .filter(|&since| self.majority(address, |at, claim| confirms(claim, at, since)))
+                .map(|silent_since| Standing::Vouched { silent_since }),
+        }
+    }
+}
+
+/// Whether a claim shows that a primary was not cut off together with its replicas: it has been
+/// heard since they fell silent, or there is none that could be promoted.
+fn confirms(claim: &Primary, asked_at: Moment, silent_since: Moment) -> bool {
+    matches!(claim.verdict, Verdict::Heard(ago) if silent_since < asked_at - ago || claim.replicas <= Replicas::Down)
+}
