@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use redis::Pipeline;
 
-use super::health::Sight;
+use super::health::LOOK_SECTIONS;
 use super::job::Job;
 use super::replication::Proof;
 use crate::store::{Action, Answer};
@@ -33,7 +33,7 @@ pub(super) struct Acks {
 #[derive(Clone, Copy)]
 pub(super) struct Checks {
     pub proof: Proof,
-    /// `INFO replication`.
+    /// An INFO for each of the `LOOK_SECTIONS`.
     pub looks: bool,
     /// A WAIT for this many replicas, after the INFO.
     pub waits_for: Option<u32>,
@@ -77,8 +77,8 @@ impl Acks {
             // The WAIT asks the replicas for the offset that the INFO shows, so one that is well soon has it.
             (Proof::Acks(replicas), missed) => (has_info && missed.is_some(), Some(replicas)),
         };
-        if looks {
-            commands.cmd("INFO").arg("replication");
+        for section in LOOK_SECTIONS.iter().filter(|_| looks) {
+            commands.cmd("INFO").arg(section);
         }
         if let Some(replicas) = waits_for {
             commands.cmd("WAIT").arg(replicas).arg(self.slice.as_millis());
@@ -94,11 +94,9 @@ impl Acks {
         self.backlog_until = None;
     }
 
-    pub fn note_miss(&mut self, sight: Option<Sight>, now: Moment) {
+    pub fn note_miss(&mut self, now: Moment) {
         self.backlog_until = Some(now + self.slice);
-        if sight.is_none_or(|sight| sight.has_replica) {
-            self.slice = (self.slice * 2).min(LONGEST_SLICE);
-        }
+        self.slice = (self.slice * 2).min(LONGEST_SLICE);
     }
 
     /// Takes the answers that are given up by `time`; all of them for `Moment::NEVER`.

@@ -13,13 +13,8 @@ use crate::timing::Moment;
 
 /// Without INFO, the first count of the replicas waits this many milliseconds for one.
 const FIRST_COUNT_MS: u64 = 250;
-
-/// What a primary showed right after a batch.
-#[derive(Clone, Copy)]
-pub(super) struct Sight {
-    pub offset: u64,
-    pub has_replica: bool,
-}
+/// A fraction of the cost of a whole INFO. Redis 6.2 takes one section at a time.
+pub(super) const LOOK_SECTIONS: [&str; 2] = ["replication", "stats"];
 
 #[derive(Debug, Default)]
 pub(super) struct Health {
@@ -35,9 +30,9 @@ pub(super) struct Health {
 
 impl Health {
     /// `former` is the primary whose slots it takes, if any.
-    pub fn new(deployment: &Deployment, former: Option<&Self>, now: Moment) -> Self {
+    pub fn new(deployment: &Deployment, former: Option<&Self>) -> Self {
         let unknown = || Replication::new(*deployment != Deployment::Standalone);
-        let replication = former.map_or_else(unknown, |former| former.replication.successor(now));
+        let replication = former.map_or_else(unknown, |former| former.replication.successor());
         Self { replication, is_clustered: *deployment == Deployment::Cluster, ..Self::default() }
     }
 
@@ -60,7 +55,7 @@ impl Health {
         if let Some(Value::Int(replicas)) = reply {
             self.counted_by_wait = true;
             if replicas > 0 {
-                self.replication.acknowledged();
+                self.replication.acknowledged(now);
             }
             return Ok(());
         }
@@ -87,12 +82,13 @@ impl Health {
         Ok(())
     }
 
-    /// Like `observe`, for the reply to `INFO replication`.
-    pub fn observe_replication(&mut self, reply: Option<Value>, now: Moment) -> Result<Option<Sight>, Fault> {
-        let Some(text) = self.info_text(reply)? else { return Ok(None) };
+    /// Like `observe`, for the replies to an INFO of each of the `LOOK_SECTIONS`. Returns the primary's offset.
+    pub fn observe_replication(&mut self, replies: Vec<Value>, now: Moment) -> Result<Option<u64>, Fault> {
+        let sections = replies.into_iter().map(|reply| self.info_text(Some(reply)));
+        let Some(text) = sections.collect::<Result<Option<String>, _>>()? else { return Ok(None) };
         let info = Info(&text);
         self.look(info, None, now)?;
-        Ok(Some(Sight { offset: info.offset(), has_replica: info.acknowledged().is_some() }))
+        Ok(Some(info.offset()))
     }
 
     fn info_text(&mut self, reply: Option<Value>) -> Result<Option<String>, Fault> {
@@ -114,8 +110,8 @@ impl Health {
     }
 
     /// A WAIT has missed. Where there is INFO, that counts only with the offset that it waited for.
-    pub fn note_miss(&mut self, sight: Option<Sight>, since: Moment) {
-        if let Some(offset) = sight.map(|sight| sight.offset).or(self.info_denied.then_some(u64::MAX)) {
+    pub fn note_miss(&mut self, offset: Option<u64>, since: Moment) {
+        if let Some(offset) = offset.or(self.info_denied.then_some(u64::MAX)) {
             self.replication.missed(offset, since);
         }
     }

@@ -26,24 +26,18 @@ impl<'a> Info<'a> {
         self.field("master_replid2").is_some_and(|id| id.contains(|digit| digit != '0'))
     }
 
-    /// A client that fetches a backup is listed like a replica, but listens on no port.
-    fn online_replicas(self) -> impl Iterator<Item = &'a str> {
-        self.0
-            .lines()
-            .filter(|line| line.starts_with("slave") && line.contains("state=online") && !line.contains(",port=0,"))
-    }
-
-    /// Whether a replica has been heard from in the last second or two.
-    pub fn hears_a_replica(self) -> bool {
-        self.online_replicas().any(|line| property(line, "lag=").is_some_and(|seconds| seconds <= 1))
-    }
-
-    /// The highest offset that a replica has acknowledged, if any is online.
+    /// The highest offset that a replica has acknowledged, if any is online. A client that fetches
+    /// a backup is listed like a replica, but listens on no port.
     pub fn acknowledged(self) -> Option<u64> {
-        self.online_replicas().map(|line| property(line, "offset=").unwrap_or(0)).max()
+        let online = self.0.lines().filter(|line| line.starts_with("slave") && line.contains("state=online"));
+        let offset = |line: &str| line.split(',').find_map(|part| part.strip_prefix("offset=")?.parse().ok());
+        online.filter(|line| !line.contains(",port=0,")).map(|line| offset(line).unwrap_or(0)).max()
     }
-}
 
-fn property(line: &str, name: &str) -> Option<u64> {
-    line.split(',').find_map(|part| part.strip_prefix(name)?.parse().ok())
+    /// How many replicas have connected to this process, and gone again.
+    pub fn departures(self) -> u64 {
+        let [full, partial, connected] =
+            ["sync_full", "sync_partial_ok", "connected_slaves"].map(|name| self.number(name).unwrap_or(0));
+        full.saturating_add(partial).saturating_sub(connected)
+    }
 }

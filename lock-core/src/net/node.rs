@@ -32,11 +32,7 @@ pub(super) struct Node {
 impl Node {
     pub fn start(address: Address, former: Option<&Self>, store: &Arc<RedisStore>) -> Arc<Self> {
         let [down, was_up, retired] = Default::default();
-        let health = Health::new(
-            &store.settings.deployment,
-            former.map(|former| former.health.lock()).as_deref(),
-            store.clock.now(),
-        );
+        let health = Health::new(&store.settings.deployment, former.map(|former| former.health.lock()).as_deref());
         let health = Mutex::new(health);
         let node = Arc::new(Self { address, health, links: RwLock::default(), down, was_up, retired });
         store.home.spawn(node.clone().monitor(store.clone()));
@@ -59,7 +55,7 @@ impl Node {
             }
             let asked_at = store.clock.now();
             store.clock.sleep_until(asked_at + MONITOR_PERIOD_IN_TROUBLE).await;
-            if !self.is_in_trouble(&store) && !self.health.lock().replication.lacks_replicas() {
+            if !self.is_in_trouble(&store) {
                 store.clock.sleep_until(asked_at + MONITOR_PERIOD).await;
             }
         }

@@ -1,5 +1,6 @@
 //! What a write on one primary needs before it counts, given what is known of its replicas.
 
+use std::mem::replace;
 use std::time::Duration;
 
 use super::info::Info;
@@ -7,10 +8,10 @@ use crate::timing::Moment;
 
 /// A replica that is merely far away acknowledges sooner than this.
 const PATIENCE: Duration = Duration::from_millis(400);
-/// Between looks that are further apart than this, a replica may have come and gone.
-const BLIND_SPELL: Duration = Duration::from_millis(700);
-/// A primary that was last known to stand longer ago than this was not replaced just now.
-const RECENTLY: Duration = Duration::from_millis(1500);
+/// Too short for a replica to be promoted, gain one of its own and be cut off from it.
+const MOMENT_AGO: Duration = Duration::from_millis(750);
+/// A replica that comes and goes this often without acknowledging is no longer waited for anew.
+const FALSE_STARTS: u8 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Proof {
@@ -55,8 +56,10 @@ pub(super) enum Standing {
 pub(super) struct Replication {
     /// Whether there are Sentinels or a cluster to vouch for it.
     is_supervised: bool,
+    /// Whether it took its slots from another that this process knew.
+    is_successor: bool,
     /// Changes with a promotion, a restart, or an hour without replicas.
-    id: Option<String>,
+    id: String,
     /// How often a promotion has shown in the id.
     promotions: u32,
     replicas: Replicas,
@@ -64,6 +67,10 @@ pub(super) struct Replication {
     /// With the time until which it holds.
     standing: Option<(Standing, Moment)>,
     looked_at: Option<Moment>,
+    /// As of the last look.
+    departures: u64,
+    false_starts: u8,
+    /// When nothing had replaced it yet. Before the first look, that of the primary whose slots it takes.
     stood_at: Option<Moment>,
 }
 
@@ -88,11 +95,19 @@ impl Replication {
     /// `started_at` is given if the server is another process than the one looked at last.
     pub fn look(&mut self, info: Info<'_>, started_at: Option<Moment>, now: Moment) {
         let looked_at = self.looked_at.replace(now);
-        let was_blind = self.is_supervised && looked_at.is_some_and(|at| at + BLIND_SPELL < now);
+        // One that has gone may have acknowledged first, while this process was paused or cut off.
+        let departures = info.departures();
+        let mut may_have_lost_one = replace(&mut self.departures, departures) < departures;
         let id = info.field("master_replid").unwrap_or_default();
-        let is_first = self.id.is_none();
-        if self.id.as_deref() != Some(id) && self.id.replace(id.to_owned()).is_some() {
-            self.trouble = None;
+        if looked_at.is_none() {
+            self.id = id.to_owned();
+            let is_old_news = self.is_successor && self.stood_at.is_none_or(|at| at + MOMENT_AGO < now);
+            if is_old_news && may_have_lost_one && info.has_former_id() {
+                self.replicas = Replicas::Needed;
+            }
+        } else if self.id != id {
+            (self.id, self.trouble) = (id.to_owned(), None);
+            may_have_lost_one |= started_at.is_some();
             // Under supervision a promoted primary has another address, and comes from `successor`.
             if !self.is_supervised && info.has_former_id() && started_at <= looked_at {
                 (self.replicas, self.promotions) = (Replicas::Expected, self.promotions.wrapping_add(1));
@@ -103,25 +118,21 @@ impl Replication {
             Replicas::Needed => Replicas::Needed,
             // What a node took just before it was demoted must not pass without a replica.
             _ if acknowledged.is_some() || info.is_replica() => Replicas::Needed,
-            // A slot may also have moved to a primary that was never promoted.
-            Replicas::Expected if self.is_supervised && (info.has_former_id() || !is_first) => {
-                if was_blind {
-                    Replicas::Needed
-                } else {
-                    Replicas::Expected
-                }
-            }
+            Replicas::Expected if may_have_lost_one && self.is_supervised => Replicas::Needed,
             // It keeps a backlog from its promotion or a replica's first request, and for an hour after.
             _ if info.number("repl_backlog_active") != Some(1) => Replicas::Unheard,
             _ if info.has_former_id() => Replicas::Expected,
             _ => Replicas::Possible,
         };
-        self.trouble.take_if(|trouble| acknowledged.map_or(was_blind, |offset| trouble.offset <= offset));
+        match &self.trouble {
+            Some(trouble) if Some(trouble.offset) <= acknowledged => (self.trouble, self.false_starts) = (None, 0),
+            Some(_) if may_have_lost_one && self.false_starts < FALSE_STARTS => {
+                (self.trouble, self.false_starts) = (None, self.false_starts + 1);
+            }
+            _ => {}
+        }
         if acknowledged.is_none() {
             self.missed(info.offset(), now);
-        }
-        if info.hears_a_replica() {
-            self.stood(now);
         }
     }
 
@@ -129,15 +140,9 @@ impl Replication {
         self.promotions
     }
 
-    /// What is known of the primary that takes this one's slots. If that may have been promoted
-    /// long ago, it may have gained a replica since, and have been cut off from it.
-    pub fn successor(&self, now: Moment) -> Self {
-        let replicas = match self.replicas {
-            Replicas::Unheard | Replicas::Possible => Replicas::Unheard,
-            _ if self.stood_at.is_some_and(|at| now <= at + RECENTLY) => Replicas::Expected,
-            _ => Replicas::Needed,
-        };
-        Self { replicas, looked_at: Some(now), ..Self::new(self.is_supervised) }
+    /// What is known of the primary that takes this one's slots: only when it can have been promoted.
+    pub fn successor(&self) -> Self {
+        Self { is_successor: true, stood_at: self.stood_at, ..Self::new(self.is_supervised) }
     }
 
     /// Others know of replicas, which the primary may have been cut off from already.
@@ -145,8 +150,10 @@ impl Replication {
         self.replicas = Replicas::Needed;
     }
 
-    pub fn acknowledged(&mut self) {
-        (self.replicas, self.trouble) = (Replicas::Needed, None);
+    /// A replica has what was sent at `sent_at`.
+    pub fn acknowledged(&mut self, sent_at: Moment) {
+        (self.replicas, self.trouble, self.false_starts) = (Replicas::Needed, None, 0);
+        self.stood(sent_at);
     }
 
     /// No replica has acknowledged `offset`, though they were asked to or none was there.
@@ -159,11 +166,6 @@ impl Replication {
     /// When the replicas fell silent, once that is long enough ago to doubt them.
     pub fn troubled_since(&self, now: Moment) -> Option<Moment> {
         self.trouble.as_ref().map(|trouble| trouble.since).filter(|since| *since + PATIENCE <= now)
-    }
-
-    /// Whether to look often, so that no blind spell comes of mere idleness.
-    pub fn lacks_replicas(&self) -> bool {
-        self.is_supervised && (self.trouble.is_some() || self.replicas == Replicas::Expected)
     }
 
     pub fn set_standing(&mut self, standing: Option<Standing>, until: Moment) {
@@ -188,6 +190,11 @@ mod tests {
 
     fn online(offset: u64) -> String {
         format!("slave0:ip=10.0.0.2,port=1,state=online,offset={offset},lag=0\r\n")
+    }
+
+    /// A promoted primary that this many replicas have left.
+    fn left(departures: u64) -> String {
+        format!("{PROMOTED}sync_full:{departures}\r\n")
     }
 
     /// Returns the proof that is needed after the look.
@@ -227,21 +234,22 @@ mod tests {
     }
 
     #[test]
-    fn a_successor_is_exempt_only_if_it_is_heard_of_and_seen_at_once() {
+    fn a_successor_that_has_ever_lost_a_replica_is_exempt_only_if_it_was_promoted_a_moment_ago() {
         let mut former = Replication::new(true);
-        look(&mut former, "a", &online(100), 0);
-        // A replica that is listed, but silent, may have been promoted.
-        look(&mut former, "a", &online(100).replace("lag=0", "lag=2"), 1000);
-        assert_eq!(look(&mut former.successor(at(1000)), "b", PROMOTED, 1100), Proof::Look);
-        assert_eq!(look(&mut former.successor(at(1000)), "b", PROMOTED, 2000), Proof::Acks(1));
-        assert_eq!(look(&mut former.successor(at(2000)), "b", PROMOTED, 2100), Proof::Acks(1));
-        assert_eq!(look(&mut former.successor(at(1000)), "never replicated", "", 2000), Proof::None);
+        former.acknowledged(at(1000));
+        assert_eq!(look(&mut former.successor(), "b", &left(0), 9000), Proof::Look);
+        assert_eq!(look(&mut former.successor(), "b", &left(1), 1500), Proof::Look);
+        assert_eq!(look(&mut former.successor(), "b", &left(1), 2000), Proof::Acks(1));
+        assert_eq!(look(&mut former.successor(), "only backed up", "sync_full:1\r\n", 2000), Proof::None);
     }
 
     #[test]
     fn a_backup_is_no_replica() {
-        let (replication, backlog) = (&mut Replication::new(true), "repl_backlog_active:1\r\n");
-        assert_eq!(look(replication, "a", &(online(0).replace("port=1", "port=0") + backlog), 0), Proof::Look);
+        let (replication, backlog) = (&mut Replication::new(true), "repl_backlog_active:1\r\nsync_full:1\r\n");
+        assert_eq!(
+            look(replication, "a", &(online(0).replace("port=1", "port=0") + backlog + "connected_slaves:1\r\n"), 0),
+            Proof::Look
+        );
         assert_eq!(look(replication, "a", backlog, 5000), Proof::Look);
         assert_eq!(look(replication, "a", "repl_backlog_active:0\r\n", 6000), Proof::None);
     }
@@ -264,14 +272,17 @@ mod tests {
     }
 
     #[test]
-    fn a_blind_spell_ends_every_exemption() {
+    fn a_replica_that_came_and_went_unseen_ends_every_exemption_unless_it_keeps_doing_so() {
         let replication = &mut Replication::new(true);
-        assert_eq!(look(replication, "b", PROMOTED, 0), Proof::Look);
-        assert_eq!(look(replication, "b", PROMOTED, 600), Proof::Look);
-        assert_eq!(look(replication, "b", PROMOTED, 1400), Proof::Acks(1));
-        vouch(replication, 1900);
-        assert_eq!(look(replication, "b", PROMOTED, 1900), Proof::Look);
-        assert_eq!(look(replication, "b", PROMOTED, 2700), Proof::Acks(1));
+        assert_eq!(look(replication, "b", &left(0), 0), Proof::Look);
+        assert_eq!(look(replication, "b", &left(0), 9000), Proof::Look);
+        for departures in 1..=u64::from(FALSE_STARTS) + 1 {
+            let millis = departures * 10_000;
+            assert_eq!(look(replication, "b", &left(departures), millis), Proof::Acks(1));
+            vouch(replication, millis + 9500);
+            assert_eq!(look(replication, "b", &left(departures), millis + 9500), Proof::Look);
+        }
+        assert_eq!(look(replication, "b", &left(9), 50_000), Proof::Look);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::acks::{self, Acks, Checks};
 use super::batch::{Batch, Encoder};
 use super::dial::{self, Connection};
-use super::health::{Health, Sight};
+use super::health::{Health, LOOK_SECTIONS};
 use super::job::Job;
 use super::link::Mailbox;
 use super::node::Node;
@@ -150,11 +150,13 @@ impl<'a> Session<'a> {
             match self.in_flight.pop_front() {
                 Some((_, Sent::Batch(batch, checks))) => {
                     let wait_reply = checks.waits_for.and_then(|_| replies.pop());
-                    let (info, sent_at) = (checks.looks.then(|| replies.pop()), batch.stamp.at);
+                    let info =
+                        checks.looks.then(|| replies.split_off(replies.len().saturating_sub(LOOK_SECTIONS.len())));
+                    let sent_at = batch.stamp.at;
                     self.on_replies(batch, checks.proof, replies, engine)?;
-                    let sight = info.map(|info| self.on_look(info, checks.proof, engine)).transpose()?.flatten();
+                    let offset = info.map(|info| self.on_look(info, checks.proof, engine)).transpose()?.flatten();
                     if let Some(wanted) = checks.waits_for {
-                        self.on_wait_reply(wait_reply, wanted, sight, sent_at, engine);
+                        self.on_wait_reply(wait_reply, wanted, offset, sent_at, engine);
                     }
                 }
                 Some((_, Sent::Query(reply))) => drop(reply.send(Ok(replies))),
@@ -181,22 +183,23 @@ impl<'a> Session<'a> {
         read_only.map_or(Ok(()), Err)
     }
 
-    fn on_look(&mut self, info: Option<Value>, proof: Proof, engine: &Engine) -> Result<Option<Sight>, Fault> {
+    /// Returns the primary's offset.
+    fn on_look(&mut self, info: Vec<Value>, proof: Proof, engine: &Engine) -> Result<Option<u64>, Fault> {
         let (mut health, now) = (self.health()?, self.store.clock.now());
-        let sight = health.observe_replication(info, now)?;
+        let offset = health.observe_replication(info, now)?;
         let still_needs_none = proof == Proof::Look && health.proof(&self.store.settings, now) == Proof::Look;
         drop(health);
         if still_needs_none {
             self.accept_held_back(engine);
         }
-        Ok(sight)
+        Ok(offset)
     }
 
     fn on_wait_reply(
         &mut self,
         reply: Option<Value>,
         wanted: u32,
-        sight: Option<Sight>,
+        offset: Option<u64>,
         sent_at: Moment,
         engine: &Engine,
     ) {
@@ -205,14 +208,14 @@ impl<'a> Session<'a> {
             Ok(acks) if acks >= wanted => {
                 // From Redis 7.2, a WAIT that follows no write succeeds whatever the replicas do.
                 if self.acks.are_awaited() {
-                    self.node.health.lock().replication.acknowledged();
+                    self.node.health.lock().replication.acknowledged(sent_at);
                 }
                 self.acks.note_success();
                 return self.accept_held_back(engine);
             }
             Ok(acks) => {
-                self.node.health.lock().note_miss(sight, sent_at);
-                self.acks.note_miss(sight, time.at);
+                self.node.health.lock().note_miss(offset, sent_at);
+                self.acks.note_miss(time.at);
                 let cause =
                     format!("{acks} of {wanted} replicas acknowledged the write; restore them, or lower replica_acks");
                 (Fault::passing(cause), time.at)

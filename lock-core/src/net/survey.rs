@@ -106,11 +106,11 @@ impl Survey {
         drop(routes);
         for node in &nodes {
             let replication = &mut node.health.lock().replication;
-            replication
-                .set_standing(opinions.standing(&node.address, replication.troubled_since(now)), now + VIEW_LIFE);
-            // A primary that hears a replica shows for itself that it stands. One voter's word is not
-            // enough: cut off, it may go on naming a primary long after its end.
-            let needs_votes = node.is_down() || replication.lacks_replicas();
+            let silent_since = replication.troubled_since(now);
+            replication.set_standing(opinions.standing(&node.address, silent_since), now + VIEW_LIFE);
+            // While replicas acknowledge, they show that it stands. One voter's word is not enough:
+            // cut off, it may go on naming a primary long after its end.
+            let needs_votes = node.is_down() || silent_since.is_some();
             if opinions.heirs(&node.address).is_some() || needs_votes && opinions.majority(&node.address, |_, _| true) {
                 replication.stood(asked_at);
             }

@@ -28,7 +28,7 @@ fn order_failover(set: &Sentinel) {
 
 fn promote(set: &Sentinel, heir: &Server) {
     order_failover(set);
-    wait_until("the promotion", || named_port(&set.sentinels()[0]) == heir.port());
+    wait_until("the promotion", || named_port(&set.sentinels()[0]) == heir.address().port());
 }
 
 fn prefer(set: &Sentinel, replica: &Server) {
@@ -176,4 +176,22 @@ async fn during_a_failover_a_write_needs_every_replica_that_may_be_promoted() {
     work.finish().await.unwrap();
     assert_eq!(set.primary().port(), heir.port());
     assert_eq!(heir.query::<Vec<String>>(&["KEYS", "*once*"]).len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_came_and_went_unseen_is_needed() {
+    let set = patient_sentinels(1, &Server::config().proxied(), Server::config());
+    let (locker, former, heir) = (connect(set.url()).await, set.primary(), set.replicas()[0]);
+    promote(&set, heir);
+    wait_for_a_locker(heir);
+    set.sentinels().iter().for_each(Server::kill);
+    take_promptly(&locker, "exempt").await;
+
+    heir.proxy().silence();
+    former.run(&["REPLICAOF", "127.0.0.1", &heir.port().to_string()]);
+    former.wait_for_sync(heir);
+    former.kill();
+    wait_until("the replica to leave", || heir.info("connected_slaves") == Some(0));
+    heir.proxy().heal();
+    assert_unacknowledged(&locker, "k", secs(2)).await;
 }
