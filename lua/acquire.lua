@@ -8,8 +8,9 @@
 --        whether to return the marker's value (1 or 0)
 -- Reply  {GRANTED, first token, count} | {BUSY, ms until a holder expires}
 --        | {FOREIGN, its PTTL} | {DONE, marker} | {OTHER_PERMITS, the holders' number}
+--        | {SPENT}, if this owner's hold has been revoked or finished
 
-local GRANTED, BUSY, FOREIGN, DONE, OTHER_PERMITS = 0, 1, 2, 3, 4
+local GRANTED, BUSY, FOREIGN, DONE, OTHER_PERMITS, SPENT = 0, 1, 2, 3, 4, 5
 local key, counter, marker = KEYS[1], KEYS[2], KEYS[3]
 local owner, mode, lease, wanted, min_hold, round, listener, wanted_in_push, channels, replay = unpack(ARGV)
 
@@ -40,7 +41,7 @@ if done then
   return own_token and own_token ~= '0' and reply or give_up(reply)
 end
 if not lock then return { FOREIGN, redis.call('PTTL', key) } end
-if own_state == 'v' or own_end == '0' then return { BUSY, lock.earliest - lock.now } end
+if own_state == 'v' or own_end == '0' then return { SPENT } end
 
 local passed_to_owner = own_end ~= nil
 if passed_to_owner then drop_own_hold() end

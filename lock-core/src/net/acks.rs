@@ -1,7 +1,8 @@
 //! Holding back one connection's answers until replicas have the writes behind them.
 //!
 //! WAIT blocks all that is behind it, so it is sent in short slices, each after a batch. One
-//! that succeeds covers every earlier write on its connection.
+//! that succeeds covers every earlier write on its connection. But it asks for the newest write,
+//! which a lagging replica never has, so after a miss the offsets in INFO acknowledge the older ones.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,21 +10,31 @@ use std::time::Duration;
 use redis::Pipeline;
 
 use super::health::LOOK_SECTIONS;
+use super::info::Info;
 use super::job::Job;
 use super::replication::Proof;
 use crate::store::{Action, Answer};
 use crate::timing::Moment;
 
 const FIRST_SLICE: Duration = Duration::from_millis(25);
-/// A WAIT asks for the newest write, so slices grow until they cover a distant replica's round trip.
-const LONGEST_SLICE: Duration = Duration::from_millis(400);
+const LONGEST_SLICE: Duration = Duration::from_millis(100);
+/// Without INFO a slice has to cover a distant replica's whole round trip.
+const LONGEST_SLICE_WITHOUT_INFO: Duration = Duration::from_millis(400);
 const TIMEOUT: Duration = Duration::from_secs(1);
+
+struct HeldBack {
+    job: Job,
+    answer: Answer,
+    give_up_at: Moment,
+    /// The primary's, at the first look after the write.
+    offset: Option<u64>,
+}
 
 pub(super) struct Acks {
     /// What the latest batch needed.
     pub proof: Proof,
-    /// Oldest first, each with the time that it is given up at.
-    held_back: VecDeque<(Job, Answer, Moment)>,
+    /// Oldest first.
+    held_back: VecDeque<HeldBack>,
     slice: Duration,
     /// Set while the latest WAIT is one that missed. Until then a backlog gets as much time as the waiting did.
     backlog_until: Option<Moment>,
@@ -87,21 +98,34 @@ impl Acks {
     }
 
     pub fn hold_back(&mut self, job: Job, answer: Answer, now: Moment) {
-        self.held_back.push_back((job, answer, now + TIMEOUT));
+        self.held_back.push_back(HeldBack { job, answer, give_up_at: now + TIMEOUT, offset: None });
     }
 
     pub fn note_success(&mut self) {
         self.backlog_until = None;
     }
 
-    pub fn note_miss(&mut self, now: Moment) {
+    pub fn note_miss(&mut self, has_info: bool, now: Moment) {
         self.backlog_until = Some(now + self.slice);
-        self.slice = (self.slice * 2).min(LONGEST_SLICE);
+        self.slice = (self.slice * 2).min(if has_info { LONGEST_SLICE } else { LONGEST_SLICE_WITHOUT_INFO });
     }
 
     /// Takes the answers that are given up by `time`; all of them for `Moment::NEVER`.
     pub fn take(&mut self, time: Moment) -> impl Iterator<Item = (Job, Answer)> {
-        let due = self.held_back.partition_point(|(.., give_up_at)| *give_up_at <= time);
-        self.held_back.drain(..due).map(|(job, answer, _)| (job, answer))
+        self.take_while(move |held| held.give_up_at <= time)
+    }
+
+    /// Takes the answers whose writes this many replicas have, by an INFO that followed them all.
+    pub fn take_acknowledged(&mut self, info: Info<'_>, replicas: u32) -> impl Iterator<Item = (Job, Answer)> {
+        let (offset, acknowledged) = (info.offset(), info.acknowledged_by(replicas).filter(|_| !info.is_replica()));
+        for held in self.held_back.iter_mut().rev().take_while(|held| held.offset.is_none()) {
+            held.offset = Some(offset);
+        }
+        self.take_while(move |held| held.offset <= acknowledged)
+    }
+
+    fn take_while(&mut self, is_due: impl Fn(&HeldBack) -> bool) -> impl Iterator<Item = (Job, Answer)> {
+        let due = self.held_back.partition_point(is_due);
+        self.held_back.drain(..due).map(|held| (held.job, held.answer))
     }
 }

@@ -51,11 +51,11 @@ impl Health {
     }
 
     /// Fails if no request should be sent to this server at all.
-    pub fn observe(&mut self, reply: Option<Value>, now: Moment) -> Result<(), Fault> {
+    pub fn observe(&mut self, reply: Option<Value>, asked_at: Moment, now: Moment) -> Result<(), Fault> {
         if let Some(Value::Int(replicas)) = reply {
             self.counted_by_wait = true;
             if replicas > 0 {
-                self.replication.acknowledged(now);
+                self.replication.acknowledged();
             }
             return Ok(());
         }
@@ -73,22 +73,29 @@ impl Health {
         // It counts whole seconds of the clock, so it may overstate by one.
         let started_at =
             info.number("uptime_in_seconds").map(|uptime| now - Duration::from_secs(uptime.saturating_sub(1)));
+        // Noted for a replica too: its later promotion is no restart, however young it is.
         let run_id = info.field("run_id").map(str::to_owned);
-        self.look(info, started_at.filter(|_| run_id != self.run_id), now)?;
-        (self.run_id, self.started_at) = (run_id, started_at);
+        let is_another_process = std::mem::replace(&mut self.run_id, run_id) != self.run_id;
+        self.look(info, started_at.filter(|_| is_another_process), asked_at, now)?;
+        self.started_at = started_at;
         let limited = info.number("maxmemory").is_none_or(|limit| limit > 0);
         self.evicts =
             info.field("maxmemory_policy").filter(|policy| limited && *policy != "noeviction").map(str::to_owned);
         Ok(())
     }
 
-    /// Like `observe`, for the replies to an INFO of each of the `LOOK_SECTIONS`. Returns the primary's offset.
-    pub fn observe_replication(&mut self, replies: Vec<Value>, now: Moment) -> Result<Option<u64>, Fault> {
-        let sections = replies.into_iter().map(|reply| self.info_text(Some(reply)));
-        let Some(text) = sections.collect::<Result<Option<String>, _>>()? else { return Ok(None) };
-        let info = Info(&text);
-        self.look(info, None, now)?;
-        Ok(Some(info.offset()))
+    /// Like `observe`, for the replies to an INFO of each of the `LOOK_SECTIONS`. Returns their text.
+    pub fn observe_replication(
+        &mut self,
+        replies: Vec<Value>,
+        asked_at: Moment,
+        now: Moment,
+    ) -> Result<Option<String>, Fault> {
+        let mut replies = replies.into_iter();
+        let Some(mut text) = self.info_text(replies.next())? else { return Ok(None) };
+        text.extend(faults::read::<String>(replies.next()));
+        self.look(Info(&text), None, asked_at, now)?;
+        Ok(Some(text))
     }
 
     fn info_text(&mut self, reply: Option<Value>) -> Result<Option<String>, Fault> {
@@ -100,12 +107,12 @@ impl Health {
         Ok(text)
     }
 
-    fn look(&mut self, info: Info<'_>, started_at: Option<Moment>, now: Moment) -> Result<(), Fault> {
+    fn look(&mut self, info: Info<'_>, started_at: Option<Moment>, asked_at: Moment, now: Moment) -> Result<(), Fault> {
         // A cluster's replica redirects by itself.
         if info.is_replica() && !self.is_clustered {
             return Err(Fault::passing("the server is a read-only replica, not the primary"));
         }
-        self.replication.look(info, started_at, now);
+        self.replication.look(info, started_at, asked_at, now);
         Ok(())
     }
 

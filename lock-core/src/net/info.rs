@@ -16,28 +16,31 @@ impl<'a> Info<'a> {
         self.field("role").is_some_and(|role| role != "master")
     }
 
-    /// How much a primary has written for its replicas.
+    /// How much a primary has written for its replicas. If it does not say, no replica has as much.
     pub fn offset(self) -> u64 {
-        self.number("master_repl_offset").unwrap_or(0)
+        self.number("master_repl_offset").unwrap_or(u64::MAX)
     }
 
     /// A promotion keeps the former id as the second. So does a start from an RDB file.
-    pub fn has_former_id(self) -> bool {
-        self.field("master_replid2").is_some_and(|id| id.contains(|digit| digit != '0'))
+    pub fn former_id(self) -> Option<&'a str> {
+        self.field("master_replid2").filter(|id| id.contains(|digit| digit != '0'))
     }
 
-    /// The highest offset that a replica has acknowledged, if any is online. A client that fetches
-    /// a backup is listed like a replica, but listens on no port.
-    pub fn acknowledged(self) -> Option<u64> {
+    /// The highest offset that this many replicas have acknowledged, if as many are online. A client
+    /// that fetches a backup is listed like a replica, but listens on no port.
+    pub fn acknowledged_by(self, replicas: u32) -> Option<u64> {
         let online = self.0.lines().filter(|line| line.starts_with("slave") && line.contains("state=online"));
         let offset = |line: &str| line.split(',').find_map(|part| part.strip_prefix("offset=")?.parse().ok());
-        online.filter(|line| !line.contains(",port=0,")).map(|line| offset(line).unwrap_or(0)).max()
+        let mut offsets: Vec<u64> =
+            online.filter(|line| !line.contains(",port=0,")).map(|line| offset(line).unwrap_or(0)).collect();
+        offsets.sort_unstable();
+        offsets.into_iter().nth_back(usize::try_from(replicas).ok()?.checked_sub(1)?)
     }
 
-    /// How many replicas have connected to this process, and gone again.
-    pub fn departures(self) -> u64 {
-        let [full, partial, connected] =
-            ["sync_full", "sync_partial_ok", "connected_slaves"].map(|name| self.number(name).unwrap_or(0));
-        full.saturating_add(partial).saturating_sub(connected)
+    /// Counts the replicas that have connected to this process and gone again. CONFIG RESETSTAT
+    /// resets the connections that it starts from, so only a change means anything.
+    pub fn departures(self) -> Option<u64> {
+        let connections = self.number("sync_full")?.wrapping_add(self.number("sync_partial_ok").unwrap_or(0));
+        Some(connections.wrapping_sub(self.number("connected_slaves").unwrap_or(0)))
     }
 }

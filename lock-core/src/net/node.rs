@@ -43,9 +43,9 @@ impl Node {
     /// so that a dying server is noticed whatever the caller's runtime is doing.
     async fn monitor(self: Arc<Self>, store: Arc<RedisStore>) {
         while !self.is_retired() && store.engine.strong_count() > 0 {
-            let probe = self.health.lock().probe();
+            let (probe, asked_at) = (self.health.lock().probe(), store.clock.now());
             if let Ok(mut replies) = self.query(vec![probe], &store).await {
-                let observed = self.health.lock().observe(replies.pop(), store.clock.now());
+                let observed = self.health.lock().observe(replies.pop(), asked_at, store.clock.now());
                 if observed.is_err() {
                     // It was demoted under an open connection. New ones learn why.
                     self.set_down();
@@ -53,10 +53,10 @@ impl Node {
                     self.close_links();
                 }
             }
-            let asked_at = store.clock.now();
-            store.clock.sleep_until(asked_at + MONITOR_PERIOD_IN_TROUBLE).await;
+            let answered_at = store.clock.now();
+            store.clock.sleep_until(answered_at + MONITOR_PERIOD_IN_TROUBLE).await;
             if !self.is_in_trouble(&store) {
-                store.clock.sleep_until(asked_at + MONITOR_PERIOD).await;
+                store.clock.sleep_until(answered_at + MONITOR_PERIOD).await;
             }
         }
         self.close_links();

@@ -60,12 +60,14 @@ pub(super) struct Replication {
     is_successor: bool,
     /// Changes with a promotion, a restart, or an hour without replicas.
     id: String,
+    former_id: Option<String>,
     /// How often a promotion has shown in the id.
     promotions: u32,
     replicas: Replicas,
     trouble: Option<Trouble>,
     /// With the time until which it holds.
     standing: Option<(Standing, Moment)>,
+    /// When the last look was asked for.
     looked_at: Option<Moment>,
     /// As of the last look.
     departures: u64,
@@ -93,27 +95,32 @@ impl Replication {
     }
 
     /// `started_at` is given if the server is another process than the one looked at last.
-    pub fn look(&mut self, info: Info<'_>, started_at: Option<Moment>, now: Moment) {
-        let looked_at = self.looked_at.replace(now);
+    pub fn look(&mut self, info: Info<'_>, started_at: Option<Moment>, asked_at: Moment, now: Moment) {
         // One that has gone may have acknowledged first, while this process was paused or cut off.
-        let departures = info.departures();
-        let mut may_have_lost_one = replace(&mut self.departures, departures) < departures;
-        let id = info.field("master_replid").unwrap_or_default();
+        let mut may_have_lost_one =
+            info.departures().is_some_and(|count| replace(&mut self.departures, count) != count);
+        let (id, has_former_id) = (info.field("master_replid").unwrap_or_default(), info.former_id().is_some());
+        let looked_at = self.looked_at.replace(asked_at);
         if looked_at.is_none() {
-            self.id = id.to_owned();
             let is_old_news = self.is_successor && self.stood_at.is_none_or(|at| at + MOMENT_AGO < now);
-            if is_old_news && may_have_lost_one && info.has_former_id() {
+            if is_old_news && may_have_lost_one && has_former_id {
                 self.replicas = Replicas::Needed;
             }
         } else if self.id != id {
-            (self.id, self.trouble) = (id.to_owned(), None);
+            self.trouble = None;
             may_have_lost_one |= started_at.is_some();
-            // Under supervision a promoted primary has another address, and comes from `successor`.
-            if !self.is_supervised && info.has_former_id() && started_at <= looked_at {
+            if self.former_id.as_deref() == Some(id) {
+                // The address has led back to the primary that was replaced.
+                self.replicas = Replicas::Needed;
+            } else if !self.is_supervised && has_former_id && started_at <= looked_at {
+                // Under supervision a promoted primary has another address, and comes from `successor`.
                 (self.replicas, self.promotions) = (Replicas::Expected, self.promotions.wrapping_add(1));
             }
         }
-        let acknowledged = info.acknowledged();
+        if self.id != id {
+            (self.id, self.former_id) = (id.to_owned(), info.former_id().map(str::to_owned));
+        }
+        let acknowledged = info.acknowledged_by(1);
         self.replicas = match self.replicas {
             Replicas::Needed => Replicas::Needed,
             // What a node took just before it was demoted must not pass without a replica.
@@ -121,7 +128,7 @@ impl Replication {
             Replicas::Expected if may_have_lost_one && self.is_supervised => Replicas::Needed,
             // It keeps a backlog from its promotion or a replica's first request, and for an hour after.
             _ if info.number("repl_backlog_active") != Some(1) => Replicas::Unheard,
-            _ if info.has_former_id() => Replicas::Expected,
+            _ if has_former_id => Replicas::Expected,
             _ => Replicas::Possible,
         };
         match &self.trouble {
@@ -150,10 +157,8 @@ impl Replication {
         self.replicas = Replicas::Needed;
     }
 
-    /// A replica has what was sent at `sent_at`.
-    pub fn acknowledged(&mut self, sent_at: Moment) {
+    pub fn acknowledged(&mut self) {
         (self.replicas, self.trouble, self.false_starts) = (Replicas::Needed, None, 0);
-        self.stood(sent_at);
     }
 
     /// No replica has acknowledged `offset`, though they were asked to or none was there.
@@ -200,7 +205,7 @@ mod tests {
     /// Returns the proof that is needed after the look.
     fn look(replication: &mut Replication, id: &str, lines: &str, millis: u64) -> Proof {
         let info = format!("role:master\r\n{lines}master_replid:{id}\r\nmaster_repl_offset:100\r\n");
-        replication.look(Info(&info), None, at(millis));
+        replication.look(Info(&info), None, at(millis), at(millis));
         replication.proof(at(millis))
     }
 
@@ -221,11 +226,19 @@ mod tests {
     }
 
     #[test]
+    fn the_primary_that_was_replaced_is_never_exempt() {
+        let replication = &mut Replication::new(false);
+        assert_eq!(look(replication, "b", PROMOTED, 0), Proof::Look);
+        assert_eq!(look(replication, "a", &PROMOTED.replace(":a", ":older"), 1), Proof::Acks(1));
+        assert_eq!(look(replication, "b", PROMOTED, 2), Proof::Look);
+    }
+
+    #[test]
     fn a_start_from_an_rdb_file_is_no_promotion() {
         let after_a_new_id = |is_supervised, started_at| {
             let mut replication = Replication::new(is_supervised);
             look(&mut replication, "a", &online(100), 5000);
-            replication.look(Info(&format!("master_replid:b\r\n{PROMOTED}")), Some(at(started_at)), at(9000));
+            replication.look(Info(&format!("master_replid:b\r\n{PROMOTED}")), Some(at(started_at)), at(9000), at(9000));
             replication.proof(at(9000))
         };
         assert_eq!(after_a_new_id(false, 1000), Proof::Look);
@@ -236,7 +249,7 @@ mod tests {
     #[test]
     fn a_successor_that_has_ever_lost_a_replica_is_exempt_only_if_it_was_promoted_a_moment_ago() {
         let mut former = Replication::new(true);
-        former.acknowledged(at(1000));
+        former.stood(at(1000));
         assert_eq!(look(&mut former.successor(), "b", &left(0), 9000), Proof::Look);
         assert_eq!(look(&mut former.successor(), "b", &left(1), 1500), Proof::Look);
         assert_eq!(look(&mut former.successor(), "b", &left(1), 2000), Proof::Acks(1));
@@ -289,7 +302,7 @@ mod tests {
     fn a_demoted_node_passes_nothing() {
         let replication = &mut Replication::new(true);
         look(replication, "b", PROMOTED, 0);
-        replication.look(Info(&format!("role:slave\r\nmaster_replid:c\r\n{PROMOTED}")), None, at(1));
+        replication.look(Info(&format!("role:slave\r\nmaster_replid:c\r\n{PROMOTED}")), None, at(1), at(1));
         assert_eq!(replication.proof(at(1)), Proof::Acks(1));
     }
 }

@@ -130,6 +130,7 @@ impl Reader<'_, '_> {
             }
             [Value::Int(3), Value::BulkString(ref marker)] => Answer::Done(layout::stored_in(marker)),
             [Value::Int(4), Value::Int(theirs)] => Answer::OtherPermits(theirs.try_into().ok()?),
+            [Value::Int(5)] => Answer::Revoked,
             _ => return None,
         })
     }

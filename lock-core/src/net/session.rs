@@ -15,6 +15,7 @@ use super::acks::{self, Acks, Checks};
 use super::batch::{Batch, Encoder};
 use super::dial::{self, Connection};
 use super::health::{Health, LOOK_SECTIONS};
+use super::info::Info;
 use super::job::Job;
 use super::link::Mailbox;
 use super::node::Node;
@@ -67,9 +68,10 @@ impl<'a> Session<'a> {
         let (settings, layout) = (&store.settings, &store.layout);
         let opening = async {
             let mut connection = store.dialer.dial(&node.address, &settings.login, settings.database).await?;
+            let asked_at = store.clock.now();
             let observe = |mut replies: Vec<Value>| {
                 let mut health = node.health.lock();
-                health.observe(replies.pop(), store.clock.now()).map(|()| health.replication.promotions())
+                health.observe(replies.pop(), asked_at, store.clock.now()).map(|()| health.replication.promotions())
             };
             let was_denied = node.health.lock().is_info_denied();
             let promotions = observe(connection.query([redis::cmd("INFO")]).await?)?;
@@ -154,7 +156,8 @@ impl<'a> Session<'a> {
                         checks.looks.then(|| replies.split_off(replies.len().saturating_sub(LOOK_SECTIONS.len())));
                     let sent_at = batch.stamp.at;
                     self.on_replies(batch, checks.proof, replies, engine)?;
-                    let offset = info.map(|info| self.on_look(info, checks.proof, engine)).transpose()?.flatten();
+                    let offset =
+                        info.map(|info| self.on_look(info, checks.proof, sent_at, engine)).transpose()?.flatten();
                     if let Some(wanted) = checks.waits_for {
                         self.on_wait_reply(wait_reply, wanted, offset, sent_at, engine);
                     }
@@ -184,15 +187,28 @@ impl<'a> Session<'a> {
     }
 
     /// Returns the primary's offset.
-    fn on_look(&mut self, info: Vec<Value>, proof: Proof, engine: &Engine) -> Result<Option<u64>, Fault> {
-        let (mut health, now) = (self.health()?, self.store.clock.now());
-        let offset = health.observe_replication(info, now)?;
-        let still_needs_none = proof == Proof::Look && health.proof(&self.store.settings, now) == Proof::Look;
-        drop(health);
-        if still_needs_none {
-            self.accept_held_back(engine);
+    fn on_look(
+        &mut self,
+        replies: Vec<Value>,
+        proof: Proof,
+        sent_at: Moment,
+        engine: &Engine,
+    ) -> Result<Option<u64>, Fault> {
+        let (mut health, time) = (self.health()?, engine.stamp());
+        let Some(text) = health.observe_replication(replies, sent_at, time.at)? else { return Ok(None) };
+        let accepted: Vec<_> = match proof {
+            Proof::Acks(replicas) => self.acks.take_acknowledged(Info(&text), replicas).collect(),
+            _ if health.proof(&self.store.settings, time.at) == Proof::Look => self.acks.take(Moment::NEVER).collect(),
+            _ => Vec::new(),
+        };
+        if proof != Proof::Look && !accepted.is_empty() {
+            health.replication.acknowledged();
         }
-        Ok(offset)
+        drop(health);
+        for (job, answer) in accepted {
+            engine.answer(&job.request, answer, self.lane, time);
+        }
+        Ok(Some(Info(&text).offset()))
     }
 
     fn on_wait_reply(
@@ -208,14 +224,17 @@ impl<'a> Session<'a> {
             Ok(acks) if acks >= wanted => {
                 // From Redis 7.2, a WAIT that follows no write succeeds whatever the replicas do.
                 if self.acks.are_awaited() {
-                    self.node.health.lock().replication.acknowledged(sent_at);
+                    let replication = &mut self.node.health.lock().replication;
+                    replication.acknowledged();
+                    replication.stood(sent_at);
                 }
                 self.acks.note_success();
                 return self.accept_held_back(engine);
             }
             Ok(acks) => {
-                self.node.health.lock().note_miss(offset, sent_at);
-                self.acks.note_miss(time.at);
+                let mut health = self.node.health.lock();
+                health.note_miss(offset, sent_at);
+                self.acks.note_miss(!health.is_info_denied(), time.at);
                 let cause =
                     format!("{acks} of {wanted} replicas acknowledged the write; restore them, or lower replica_acks");
                 (Fault::passing(cause), time.at)

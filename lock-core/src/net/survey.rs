@@ -110,8 +110,8 @@ impl Survey {
             replication.set_standing(opinions.standing(&node.address, silent_since), now + VIEW_LIFE);
             // While replicas acknowledge, they show that it stands. One voter's word is not enough:
             // cut off, it may go on naming a primary long after its end.
-            let needs_votes = node.is_down() || silent_since.is_some();
-            if opinions.heirs(&node.address).is_some() || needs_votes && opinions.majority(&node.address, |_, _| true) {
+            let needs_votes = node.is_down() || silent_since.is_some() || opinions.heirs(&node.address).is_some();
+            if needs_votes && opinions.majority(&node.address, |_, _| true) {
                 replication.stood(asked_at);
             }
         }
@@ -154,10 +154,11 @@ async fn keep_asking(address: Address, store: Arc<RedisStore>) {
         let hurried = store.survey.hurry.notified();
         let sees_a_failover = answer.as_ref().is_ok_and(|view| view.being_replaced().next().is_some());
         store.survey.record(&address, asked_at, answer.map_err(|fault| fault.at(&address)), &store);
+        if sees_a_failover {
+            store.survey.hurry();
+        }
         let due = async {
-            if !sees_a_failover {
-                select(pin!(hurried), pin!(clock.sleep_until(asked_at + PERIOD))).await;
-            }
+            select(pin!(hurried), pin!(clock.sleep_until(asked_at + PERIOD))).await;
             let peers = store.survey.peers.lock().len();
             clock.sleep_until(asked_at + hurried_period(peers)).await;
         };

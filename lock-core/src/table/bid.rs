@@ -206,7 +206,12 @@ impl Bid {
                     }
                 }
             }
-            Answer::Renewed(_) | Answer::Gone | Answer::Revoked | Answer::Released => self.state = State::Ready,
+            // Its grant was revoked before it counted. That is released, and another owner bids.
+            Answer::Revoked => {
+                self.presence = Presence::Hold;
+                return Verdict::Over;
+            }
+            Answer::Renewed(_) | Answer::Gone | Answer::Released => self.state = State::Ready,
         }
         Verdict::Open
     }

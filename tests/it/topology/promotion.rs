@@ -195,3 +195,37 @@ async fn a_replica_that_came_and_went_unseen_is_needed() {
     heir.proxy().heal();
     assert_unacknowledged(&locker, "k", secs(2)).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_address_that_leads_back_to_the_replaced_primary_grants_nothing() {
+    let pair = Pair::start();
+    pair.replica.run(&["REPLICAOF", "NO", "ONE"]);
+    let endpoint = Proxy::to(pair.replica.port());
+    let locker = connect(endpoint.url()).await;
+    take_promptly(&locker, "k").await;
+
+    endpoint.redirect(pair.primary.port());
+    endpoint.cut();
+    wait_for_a_locker(&pair.primary);
+    assert_unacknowledged(&locker, "k", secs(2)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_restarted_just_before_its_promotion_is_exempt() {
+    let primary = Server::start();
+    let replica = Server::config().set(format!("dbfilename kept.rdb\nreplicaof 127.0.0.1 {}", primary.port())).start();
+    replica.wait_for_sync(&primary);
+    let endpoint = Proxy::to(primary.port());
+    let locker = connect(endpoint.url()).await;
+    replica.run(&["SAVE"]);
+    primary.kill();
+    replica.restart();
+    endpoint.redirect(replica.port());
+    let sees_a_replica = async || {
+        locker.lock("k").wait(ms(0)).run(forbidden()).await.is_err_and(|error| error.to_string().contains("read-only"))
+    };
+    eventually("the locker to meet the replica", sees_a_replica).await;
+
+    replica.run(&["REPLICAOF", "NO", "ONE"]);
+    take_promptly(&locker, "k").await;
+}

@@ -216,3 +216,35 @@ async fn a_revocation_is_not_lost_behind_a_renewal_that_awaits_the_replica() {
     assert!(operator.revoke("k", holder.lease().token()).await.unwrap());
     assert_matches!(holder.outcome().await, Err(LockError::Lost { .. }));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_that_is_revoked_before_it_counts_makes_way_for_another() {
+    let pair = Pair::start();
+    let (locker, operator) = (connect(pair.primary.url()).await, connect(pair.primary.url()).await);
+    pair.replica.freeze();
+    let call = Call::start(locker.lock("k").ttl(HOUR).once(HOUR).wait_forever()).await;
+    eventually("the grant to be revoked", async || {
+        let token = operator.inspect("k").await.unwrap().holders.first().and_then(|holder| holder.token);
+        operator.revoke("k", token.unwrap_or(1)).await.unwrap()
+    })
+    .await;
+    let scripts = times_run(&pair.primary, "evalsha");
+    wait_until("the retry", || times_run(&pair.primary, "evalsha") > scripts);
+    pair.replica.resume();
+    call.finish().await.unwrap();
+}
+
+/// No WAIT ever succeeds, since the replica always lacks the newest write.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_lags_by_half_a_second_still_acknowledges_every_grant() {
+    let pair = Pair::start();
+    let locker = connect(pair.primary.url()).await;
+    pair.link.delay(Direction::Replies, ms(450));
+    let (locker, replica) = (&locker, &pair.replica);
+    let arrivals = (0..80).map(|number| async move {
+        sleep(ms(number * 50)).await;
+        let is_on_the_replica = async { Outcome::Ok(replica.query::<bool>(&["EXISTS", &format!("lock:{number}")])) };
+        assert_eq!(locker.lock(number.to_string()).wait(secs(2)).run(is_on_the_replica).await, Ok(true));
+    });
+    futures::future::join_all(arrivals).await;
+}
