@@ -68,7 +68,7 @@ impl<'a> Outages<'a> {
         let mut settled = roles();
         while self.stage.is_running() {
             pause(&mut self.random, 0..900);
-            // A failover may come just after its cause was healed. A fault on top of it would
+            // A busy machine causes failovers of its own. A fault on top of one would
             // find a primary without a replica, for which nothing is promised.
             while roles() != settled {
                 settled = roles();

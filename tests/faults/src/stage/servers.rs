@@ -1,5 +1,6 @@
 //! The three deployments, behind one face.
 
+use std::collections::HashMap;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -97,8 +98,24 @@ impl Servers {
         })
     }
 
+    /// Whether a primary is still suspected, and so may be replaced although its fault has been healed.
+    fn may_fail_over(&self) -> bool {
+        sleep(POLL_PAUSE);
+        match self {
+            Self::Standalone(_) => false,
+            Self::Sentinel(set) => set.sentinels().iter().any(|sentinel| {
+                let master: HashMap<String, String> = sentinel.query(&["SENTINEL", "MASTER", Sentinel::NAME]);
+                master["flags"] != "master"
+            }),
+            Self::Cluster(cluster) => {
+                cluster.nodes().iter().any(|node| node.query::<String>(&["CLUSTER", "NODES"]).contains("master,fail"))
+            }
+        }
+    }
+
     /// Waits until every shard could survive a failover again.
     pub fn settle(&self) {
+        wait_until("failovers to end", || !self.may_fail_over());
         for shard in (0..self.shards()).map(Shard) {
             wait_until("a replica to follow its primary", || {
                 let (primary, replica) = self.roles(shard);
