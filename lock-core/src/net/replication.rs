@@ -109,8 +109,8 @@ impl Replication {
         } else if self.id != id {
             self.trouble = None;
             may_have_lost_one |= started_at.is_some();
-            if self.former_id.as_deref() == Some(id) {
-                // The address has led back to the primary that was replaced.
+            if self.former_id.as_deref().is_some_and(|former| former == id || Some(former) == info.former_id()) {
+                // The address has led back to the primary that was replaced, which may have restarted since.
                 self.replicas = Replicas::Needed;
             } else if !self.is_supervised && has_former_id && started_at <= looked_at {
                 // Under supervision a promoted primary has another address, and comes from `successor`.
@@ -231,6 +231,7 @@ mod tests {
         assert_eq!(look(replication, "b", PROMOTED, 0), Proof::Look);
         assert_eq!(look(replication, "a", &PROMOTED.replace(":a", ":older"), 1), Proof::Acks(1));
         assert_eq!(look(replication, "b", PROMOTED, 2), Proof::Look);
+        assert_eq!(look(replication, "a, restarted from its RDB file", PROMOTED, 3), Proof::Acks(1));
     }
 
     #[test]

@@ -157,8 +157,13 @@ impl Bid {
         match answer {
             Answer::Granted(granted) => {
                 self.presence = Presence::Hold;
-                let grant = Grant::new(self.owner, self.sponsor.clone(), granted, self.stray, step);
+                // Once its token is recorded it can be revoked, and the push may have overtaken this answer.
+                let may_be_revoked = nudge == Nudge::Always && granted.recorded != 0;
+                let mut grant = Grant::new(self.owner, self.sponsor.clone(), granted, self.stray, step);
                 if grant.is_sound(step) {
+                    if may_be_revoked {
+                        grant.recheck(step.now);
+                    }
                     return Verdict::Won(grant);
                 }
                 if step.now < grant.deadline() {

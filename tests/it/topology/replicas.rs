@@ -1,7 +1,7 @@
 //! A write counts only once a replica has it.
 
 use futures::future::try_join_all;
-use lock_test_support::{Direction, Proxy};
+use lock_test_support::{Direction, Fault, Proxy};
 
 use super::*;
 
@@ -217,17 +217,33 @@ async fn a_revocation_is_not_lost_behind_a_renewal_that_awaits_the_replica() {
     assert_matches!(holder.outcome().await, Err(LockError::Lost { .. }));
 }
 
+/// Revokes the hold on `k` as soon as the primary has it, and returns its token.
+async fn revoke_the_grant(operator: &Locker) -> i64 {
+    let token = async || operator.inspect("k").await.unwrap().holders.first()?.token;
+    eventually("the grant", async || token().await.is_some()).await;
+    let token = token().await.unwrap();
+    assert!(operator.revoke("k", token).await.unwrap());
+    token
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_revocation_is_not_lost_behind_a_grant_that_awaits_the_replica() {
+    let pair = Pair::start();
+    let (locker, operator) = (connect(pair.primary.url()).await, connect(pair.primary.url()).await);
+    pair.link.delay(Direction::Replies, ms(300));
+    let call = Call::start(locker.lock("k").ttl(HOUR).once(HOUR).wait_forever()).await;
+    let revoked = revoke_the_grant(&operator).await;
+    let has_ended = async || call.body_is_dropped() || call.has_entered() && call.lease().token() != revoked;
+    promptly(eventually("the revoked hold to end", has_ended)).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_grant_that_is_revoked_before_it_counts_makes_way_for_another() {
     let pair = Pair::start();
     let (locker, operator) = (connect(pair.primary.url()).await, connect(pair.primary.url()).await);
     pair.replica.freeze();
     let call = Call::start(locker.lock("k").ttl(HOUR).once(HOUR).wait_forever()).await;
-    eventually("the grant to be revoked", async || {
-        let token = operator.inspect("k").await.unwrap().holders.first().and_then(|holder| holder.token);
-        operator.revoke("k", token.unwrap_or(1)).await.unwrap()
-    })
-    .await;
+    revoke_the_grant(&operator).await;
     let scripts = times_run(&pair.primary, "evalsha");
     wait_until("the retry", || times_run(&pair.primary, "evalsha") > scripts);
     pair.replica.resume();
@@ -247,4 +263,19 @@ async fn a_replica_that_lags_by_half_a_second_still_acknowledges_every_grant() {
         assert_eq!(locker.lock(number.to_string()).wait(secs(2)).run(is_on_the_replica).await, Ok(true));
     });
     futures::future::join_all(arrivals).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_first_replica_acknowledges_nothing_before_it_has_the_data() {
+    // The sync outlasts a WAIT, which the server itself would count it for.
+    let (primary, replica) = (Server::config().set("rdb-key-save-delay 150000").start(), Server::start());
+    let link = Proxy::to(primary.port());
+    link.trap(Fault::Hold(Direction::Replies), |request| request.is("PSYNC"));
+    let locker = connect(format!("{}?replica_acks=1", primary.url())).await;
+    let call = Call::start(locker.lock("k").ttl(HOUR).wait(PATIENCE)).await;
+    wait_until("the grant", || primary.query(&["EXISTS", "lock:k"]));
+    sleep(ms(150)).await;
+    replica.run(&["REPLICAOF", "127.0.0.1", &link.port().to_string()]);
+    wait_until("the sync", || primary.query::<String>(&["INFO"]).contains("state=online"));
+    call.stays_out().await;
 }
