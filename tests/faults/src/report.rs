@@ -12,6 +12,7 @@ const SHOWN_OF_EACH_ANOMALY: usize = 2;
 const FAULT_CONTEXT: Duration = Duration::from_secs(4);
 const KEY_CONTEXT: Duration = Duration::from_millis(100);
 const MOST_LINES: usize = 80;
+const SLOW_RECOVERY: Duration = Duration::from_millis(500);
 
 fn tally(names: impl IntoIterator<Item = (String, usize)>) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
@@ -45,6 +46,11 @@ pub fn summary(verdict: &Verdict) {
     println!("  known limits:      {}", tally(limits));
     spread("after promotion:", verdict.recoveries.iter().map(|recovery| recovery.since_promotion));
     spread("after Sentinel:", verdict.recoveries.iter().filter_map(|recovery| recovery.since_announcement));
+    let slow = verdict.recoveries.iter().filter(|recovery| recovery.since_promotion > SLOW_RECOVERY);
+    println!(
+        "  over 0.5 s:        {}",
+        tally(slow.map(|recovery| (recovery.cause.map_or("no fault".to_owned(), |cause| format!("{cause:?}")), 1)))
+    );
     let violations = verdict.violations.iter().map(|violation| (format!("{:?}", violation.anomaly), 1));
     println!("  violations:        {}", tally(violations));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::calls::Sections;
 use super::{Anomaly, Checker};
-use crate::event::{Outcome, Time};
+use crate::event::{Fault, Outcome, ServerFault, Time};
 
 /// Far above the second that is aimed for, since the test also runs on busy machines.
 const LONGEST_RECOVERY: Duration = Duration::from_secs(5);
@@ -16,6 +16,8 @@ pub struct Recovery {
     pub since_promotion: Duration,
     /// Since the first Sentinel named the new primary, before which no client can know of it.
     pub since_announcement: Option<Duration>,
+    /// The fault that was in force on the shard.
+    pub cause: Option<ServerFault>,
 }
 
 impl Checker<'_> {
@@ -31,7 +33,12 @@ impl Checker<'_> {
             // Its slots may all have been moved away.
             let Some(succeeded_at) = successes.min() else { continue };
             let announcement = timeline.announcements.iter().find(|(announced, _)| promotion.from < announced.until);
+            let cause = timeline.faults.iter().find_map(|&(span, fault)| match fault {
+                Fault::Server(struck, kind) if struck == shard && span.meets(promotion) => Some(kind),
+                _ => None,
+            });
             let recovery = Recovery {
+                cause,
                 since_promotion: succeeded_at - promotion.from,
                 since_announcement: announcement.map(|(announced, _)| succeeded_at.saturating_sub(announced.from)),
             };
