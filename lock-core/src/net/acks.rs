@@ -119,8 +119,7 @@ impl Acks {
     pub fn take_acknowledged(&mut self, info: Info<'_>, replicas: u32) -> impl Iterator<Item = (Job, Answer)> {
         let (offset, acknowledged) = (info.offset(), info.acknowledged_by(replicas).filter(|_| !info.is_replica()));
         for held in self.held_back.iter_mut().rev().take_while(|held| held.offset.is_none()) {
-            // Until a first replica connects, writes leave it at 0, which is also that of one that has nothing.
-            held.offset = Some(offset.max(1));
+            held.offset = Some(offset);
         }
         self.take_while(move |held| held.offset <= acknowledged)
     }

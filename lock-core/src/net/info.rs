@@ -18,7 +18,8 @@ impl<'a> Info<'a> {
 
     /// How much a primary has written for its replicas. If it does not say, no replica has as much.
     pub fn offset(self) -> u64 {
-        self.number("master_repl_offset").unwrap_or(u64::MAX)
+        // Until a first replica connects, writes leave it at 0, which is also that of one that has nothing.
+        self.number("master_repl_offset").unwrap_or(u64::MAX).max(1)
     }
 
     /// A promotion keeps the former id as the second. So does a start from an RDB file.
@@ -42,5 +43,16 @@ impl<'a> Info<'a> {
     pub fn departures(self) -> Option<u64> {
         let connections = self.number("sync_full")?.wrapping_add(self.number("sync_partial_ok").unwrap_or(0));
         Some(connections.wrapping_sub(self.number("connected_slaves").unwrap_or(0)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_replica_that_has_nothing_has_not_reached_the_primary() {
+        let info = Info("slave0:ip=10.0.0.2,port=1,state=online,offset=0,lag=0\r\nmaster_repl_offset:0\r\n");
+        assert!(info.acknowledged_by(1) < Some(info.offset()));
     }
 }

@@ -1,7 +1,7 @@
 //! A write counts only once a replica has it.
 
 use futures::future::try_join_all;
-use lock_test_support::{Direction, Fault, Proxy};
+use lock_test_support::{Direction, Proxy};
 
 use super::*;
 
@@ -263,19 +263,4 @@ async fn a_replica_that_lags_by_half_a_second_still_acknowledges_every_grant() {
         assert_eq!(locker.lock(number.to_string()).wait(secs(2)).run(is_on_the_replica).await, Ok(true));
     });
     futures::future::join_all(arrivals).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_first_replica_acknowledges_nothing_before_it_has_the_data() {
-    // The sync outlasts a WAIT, which the server itself would count it for.
-    let (primary, replica) = (Server::config().set("rdb-key-save-delay 150000").start(), Server::start());
-    let link = Proxy::to(primary.port());
-    link.trap(Fault::Hold(Direction::Replies), |request| request.is("PSYNC"));
-    let locker = connect(format!("{}?replica_acks=1", primary.url())).await;
-    let call = Call::start(locker.lock("k").ttl(HOUR).wait(PATIENCE)).await;
-    wait_until("the grant", || primary.query(&["EXISTS", "lock:k"]));
-    sleep(ms(150)).await;
-    replica.run(&["REPLICAOF", "127.0.0.1", &link.port().to_string()]);
-    wait_until("the sync", || primary.query::<String>(&["INFO"]).contains("state=online"));
-    call.stays_out().await;
 }

@@ -25,13 +25,10 @@ pub fn is_primary(node: &Server) -> bool {
     node.info::<String>("role").is_some_and(|role| role == "master")
 }
 
-/// Whether the primary has a replica that acknowledges a new write. A message is replicated like
-/// one, and leaves no key.
-fn is_acknowledged(primary: &Server) -> bool {
-    let mut probe = redis::pipe();
-    probe.cmd("EVAL").arg("return redis.call('PUBLISH', 'probe', '')").arg(0).ignore();
-    probe.cmd("WAIT").arg(1).arg(POLL_PAUSE.as_millis());
-    primary.try_connection().and_then(|mut connection| probe.query(&mut connection)) == Ok((1,))
+/// A primary's offset, and the one that its replica has acknowledged, if it has one online.
+fn offsets(primary: &Server) -> Option<(u64, u64)> {
+    let (_, written, replicas): (String, u64, Vec<(String, u16, u64)>) = primary.try_query(&["ROLE"]).ok()?;
+    replicas.first().map(|&(.., acknowledged)| (written, acknowledged))
 }
 
 impl Servers {
@@ -117,9 +114,15 @@ impl Servers {
     pub fn settle(&self) {
         wait_until("failovers to end", || !self.may_fail_over());
         for shard in (0..self.shards()).map(Shard) {
-            wait_until("a replica to follow its primary", || {
+            // Online is not enough: a primary may hold its stream back for another second.
+            let mut goal = None;
+            wait_until("a replica to acknowledge", || {
                 let (primary, replica) = self.roles(shard);
-                replica.is_none() || is_acknowledged(primary)
+                goal.take_if(|(port, _)| *port != primary.port());
+                replica.is_none()
+                    || offsets(primary).is_some_and(|(written, acknowledged)| {
+                        goal.get_or_insert((primary.port(), written)).1 <= acknowledged
+                    })
             });
         }
         match self {
