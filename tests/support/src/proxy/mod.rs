@@ -5,7 +5,7 @@ mod request;
 
 use std::collections::BTreeMap;
 use std::net::TcpStream;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
@@ -32,12 +32,12 @@ pub enum Fault {
 
 /// A fault that waits for one request.
 #[derive(Clone, Debug, Default)]
-pub struct Trap(Arc<OnceLock<Connection>>);
+pub struct Trap(Arc<Mutex<Option<Connection>>>);
 
 impl Trap {
     /// The connection that sprang it, if one has.
     pub fn sprung(&self) -> Option<Connection> {
-        self.0.get().cloned()
+        locked(&self.0).clone()
     }
 
     /// Blocks until it is sprung.
@@ -138,12 +138,14 @@ impl Proxy {
             if !matches(request) {
                 return true;
             }
+            // Locked throughout, so that a test never sees the fault without the record, or the reverse.
+            let mut sprung = locked(&sprung);
             match fault {
                 Fault::Hold(direction) => connection.hold(direction),
                 Fault::Cut => connection.cut(),
                 Fault::DropReply => connection.cut_at_next_reply(),
             }
-            sprung.get_or_init(|| connection.clone());
+            *sprung = Some(connection.clone());
             false
         }));
         trap
