@@ -32,7 +32,7 @@ struct HeldBack {
 
 pub(super) struct Acks {
     /// What the latest batch needed.
-    pub proof: Proof,
+    proof: Proof,
     /// Oldest first.
     held_back: VecDeque<HeldBack>,
     slice: Duration,

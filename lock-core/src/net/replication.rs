@@ -109,12 +109,14 @@ impl Replication {
         } else if self.id != id {
             self.trouble = None;
             may_have_lost_one |= started_at.is_some();
-            if self.former_id.as_deref().is_some_and(|former| former == id || Some(former) == info.former_id()) {
-                // The address has led back to the primary that was replaced, which may have restarted since.
-                self.replicas = Replicas::Needed;
-            } else if !self.is_supervised && has_former_id && started_at <= looked_at {
+            let replaced = self.former_id.as_deref();
+            if !self.is_supervised && has_former_id && started_at <= looked_at && replaced != Some(id) {
                 // Under supervision a promoted primary has another address, and comes from `successor`.
                 (self.replicas, self.promotions) = (Replicas::Expected, self.promotions.wrapping_add(1));
+            }
+            if replaced.is_some_and(|replaced| replaced == id || Some(replaced) == info.former_id()) {
+                // The address has led back to the replaced primary, or to what may be it after a restart.
+                self.replicas = Replicas::Needed;
             }
         }
         if self.id != id {
@@ -232,6 +234,14 @@ mod tests {
         assert_eq!(look(replication, "a", &PROMOTED.replace(":a", ":older"), 1), Proof::Acks(1));
         assert_eq!(look(replication, "b", PROMOTED, 2), Proof::Look);
         assert_eq!(look(replication, "a, restarted from its RDB file", PROMOTED, 3), Proof::Acks(1));
+    }
+
+    #[test]
+    fn a_second_heir_of_one_primary_ends_the_connections_to_the_first() {
+        let replication = &mut Replication::new(false);
+        look(replication, "b", PROMOTED, 0);
+        assert_eq!(look(replication, "c", PROMOTED, 1), Proof::Acks(1));
+        assert_eq!(replication.promotions(), 1);
     }
 
     #[test]

@@ -194,6 +194,8 @@ impl Entry {
     pub fn on_push(&mut self, push: Push, step: &mut Step<'_>) {
         if let Some(grant) = self.grant(push.owner) {
             grant.recheck(step.now);
+        } else if let Some(spare) = self.spare_bids.iter_mut().find(|bid| bid.owner == push.owner) {
+            spare.nudge(Nudge::Always);
         } else if let Some(bid) = self.bid.as_mut().filter(|bid| bid.owner == push.owner)
             && let Some(grant) = bid.on_push(push, step)
         {

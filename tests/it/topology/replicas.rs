@@ -38,9 +38,11 @@ pub async fn assert_unacknowledged(locker: &Locker, key: &str, wait: Duration) {
 #[tokio::test]
 async fn a_body_starts_only_once_the_replica_has_its_lock() {
     let pair = Pair::start();
-    pair.link.delay(Direction::Replies, ms(150));
     for url in [pair.primary.url(), pair.url_with(&["-info"])] {
+        // Without INFO, a replica is counted only if it is up to date.
+        pair.link.heal();
         let (here, there) = (connect(&url).await, connect(&url).await);
+        pair.link.delay(Direction::Replies, ms(150));
         let holder = Call::holding(here.lock("k").wait(PATIENCE)).await;
         assert!(pair.replica.query::<bool>(&["EXISTS", "lock:k"]), "{url}");
 
@@ -234,6 +236,21 @@ async fn a_revocation_is_not_lost_behind_a_grant_that_awaits_the_replica() {
     let call = Call::start(locker.lock("k").ttl(HOUR).once(HOUR).wait_forever()).await;
     let revoked = revoke_the_grant(&operator).await;
     let has_ended = async || call.body_is_dropped() || call.has_entered() && call.lease().token() != revoked;
+    promptly(eventually("the revoked hold to end", has_ended)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_revocation_is_not_lost_behind_a_further_permit_that_awaits_the_replica() {
+    let pair = Pair::start();
+    let (locker, operator) = (connect(pair.primary.url()).await, connect(pair.primary.url()).await);
+    pair.link.delay(Direction::Replies, ms(300));
+    let permit = || Call::start(locker.lock("k").permits(2).ttl(HOUR).max_hold(HOUR).wait_forever());
+    let (_first, second) = (permit().await, permit().await);
+    let holders = async || operator.inspect("k").await.unwrap().holders;
+    eventually("both grants", async || holders().await.len() == 2).await;
+    let revoked = holders().await.iter().filter_map(|holder| holder.token).max().unwrap();
+    assert!(operator.revoke("k", revoked).await.unwrap());
+    let has_ended = async || second.body_is_dropped() || second.has_entered() && second.lease().token() != revoked;
     promptly(eventually("the revoked hold to end", has_ended)).await;
 }
 
