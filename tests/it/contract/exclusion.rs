@@ -115,10 +115,10 @@ async fn braces_and_odd_text_lock_and_release(store: &Store) {
 }
 
 async fn the_key_expires_within_its_ttl_after_acquire_and_renewal(store: &Store) {
-    let holder = Call::holding(store.here.lock("k").ttl(ms(500))).await;
+    let holder = Call::holding(store.here.lock("k").ttl(secs(2))).await;
     let started = Instant::now();
-    while started.elapsed() < secs(1) {
-        assert_matches!(store.redis::<i64>("PTTL", "k", &[]), 1..=500);
+    while started.elapsed() < secs(3) {
+        assert_matches!(store.redis::<i64>("PTTL", "k", &[]), 1..=2000);
         sleep(ms(50)).await;
     }
     holder.finish().await.unwrap();

@@ -77,6 +77,7 @@ async fn drop_at_each_point<K: kind::Accepts<Outcome>>(store: &Store, lock: impl
         if let Some(outcome) = outcome {
             return outcome.unwrap();
         }
+        eventually("any marker to lapse", async || store.there.inspect("k").await.unwrap().done_for.is_none()).await;
     }
 }
 

@@ -44,7 +44,9 @@ async fn one_busy_key_leaves_the_others_free(store: &Store) {
     for wait in [ms(0), ms(200)] {
         let outcome = store.here.lock_all(["a", "b", "c"]).wait(wait).run(forbidden()).await;
         assert_matches!(outcome, Err(LockError::Busy { key, .. }) if key == "b");
-        assert!(is_free(&store.there, "a").await && is_free(&store.there, "c").await);
+        assert!(is_free(&store.there, "a").await);
+        // It was tried together with b, and its shard may answer later.
+        take_promptly(&store.there, "c").await;
     }
 }
 

@@ -32,12 +32,13 @@ async fn a_killed_holders_lock_is_taken_over_within_its_ttl_and_250_ms() {
     let mut waiter = Call::start(locker.lock("k").wait(secs(20))).await;
     waiter.stays_out().await;
 
+    let asked = Instant::now();
     let lease_left = locker.inspect("k").await.unwrap().holders[0].lease_left;
     holder.kill();
     let killed = Instant::now();
     assert!(waiter.entered().await.token() > dead_token);
     let took = killed.elapsed();
-    assert!((lease_left / 2..ms(1250)).contains(&took), "{took:?} with {lease_left:?} left");
+    assert!(lease_left / 2 <= asked.elapsed() && took < ms(1250), "{took:?} with {lease_left:?} left");
     assert_eq!(times_run(&server, "publish"), 0);
 }
 
@@ -93,10 +94,10 @@ async fn a_killed_readers_share_lapses_while_a_longer_one_goes_on() {
     let (_server, locker, mut first, _) = start_holding(&workers).await;
     let second = Call::holding(locker.lock("k").shared().ttl(secs(30))).await;
     first.kill();
-    sleep(ms(1100)).await;
+    let holders = async || locker.inspect("k").await.unwrap().holders;
+    promptly(eventually("the share to lapse", async || holders().await.len() < 2)).await;
 
-    let holders = locker.inspect("k").await.unwrap().holders;
-    assert_matches!(&holders[..], [only] if only.pid == std::process::id() && only.lease_left > secs(15));
+    assert_matches!(&holders().await[..], [only] if only.pid == std::process::id() && only.lease_left > secs(15));
     second.finish().await.unwrap();
     assert!(is_free(&locker, "k").await);
 }

@@ -21,11 +21,13 @@ async fn a_grant_that_arrives_after_its_ttl_does_not_start_the_body() {
     let trap = rig.proxy.trap(Fault::Hold(Direction::Replies), names_the_key);
     let mut late = Call::start(rig.locker.lock("k").ttl(ms(500)).wait(PATIENCE)).await;
     let connection = trap.wait();
+    // Should the silence end that connection, the call must not get ahead of the rival on another.
+    rig.proxy.refuse();
     wait_until("the grant", || connection.backlog(Direction::Replies) > 0);
 
     wait_until("the grant to expire", || !rig.key_exists());
     let rival = Call::holding(rig.rival.lock("k").wait(PATIENCE)).await;
-    connection.deliver(Direction::Replies);
+    rig.proxy.heal();
     late.stays_out().await;
 
     let rival_token = rival.lease().token();

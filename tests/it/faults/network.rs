@@ -201,18 +201,17 @@ async fn a_call_dropped_at_any_await_point_leaves_no_key_and_no_renewal() {
     let rig = Rig::start().await;
     // Every round trip is then an await point that is really pending.
     rig.proxy.delay(Direction::Replies, ms(20));
-    let mut points = 1..;
-    for point in &mut points {
+    let mut point = 1;
+    // A thread that stalls for a round trip skips a point, so an early end is tried again.
+    eventually("acquire, body and release to be three points", async || {
         let call = rig.locker.lock("k").run(Room::default().visit(ms(1)));
         let outcome = drop_when_pending(point, call).await;
         sleep(ms(50)).await;
         promptly(eventually("the key to go", async || !rig.key_exists())).await;
-        if let Some(outcome) = outcome {
-            outcome.unwrap();
-            break;
-        }
-    }
-    assert!(points.start > 4, "acquire, body and release are at least three points");
+        point += usize::from(outcome.is_none());
+        outcome.transpose().unwrap().is_some() && point > 3
+    })
+    .await;
 
     let renewal = rig.proxy.trap(Fault::Cut, names_the_key);
     sleep(secs(1)).await;

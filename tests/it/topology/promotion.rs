@@ -168,7 +168,7 @@ async fn during_a_failover_a_write_needs_every_replica_that_may_be_promoted() {
     heir.freeze();
     take_promptly(&locker, "before").await;
     order_failover(&set);
-    sleep(A_WHILE).await;
+    eventually("the locker to hear of it", async || locker.lock("probe").wait(ms(0)).run(token()).await.is_err()).await;
     let work = Call::start(locker.lock("during").once(HOUR).wait(PATIENCE)).await;
     work.stays_out().await;
 

@@ -2,6 +2,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::ops::Range;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use socket2::{Domain, Socket, Type};
 
@@ -22,8 +24,10 @@ pub struct Port {
 impl Port {
     /// Reserves a port whose cluster bus port is free too.
     pub fn reserve() -> Self {
-        let start = RandomState::new().hash_one(()) as usize % CANDIDATES.len();
-        let mut candidates = CANDIDATES.cycle().skip(start).take(CANDIDATES.len());
+        // In turn, since the lockers of a finished test may go on dialling its ports.
+        static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(RandomState::new().hash_one(()) as u16 / 2));
+        let mut candidates =
+            CANDIDATES.map(|_| CANDIDATES.start + NEXT.fetch_add(1, Relaxed) % CANDIDATES.len() as u16);
         candidates.find_map(|number| Self::try_reserve(number).ok()).expect("no free loopback port")
     }
 

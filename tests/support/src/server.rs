@@ -257,8 +257,11 @@ impl Server {
             self.info::<String>("master_link_status").is_some_and(|status| status == "up")
         });
         // A primary may hold its stream back until the replica's first acknowledgement.
-        // A message is replicated like a write, and leaves no key.
-        primary.run(&["EVAL", "return redis.call('PUBLISH', 'sync', '')", "0"]);
+        let write = "redis.call('APPEND', KEYS[1], '') redis.call('DEL', KEYS[1])";
+        let mut keys = (0..).map(|number| format!("sync{number}"));
+        wait_until("a write to a key that the primary serves", || {
+            keys.by_ref().take(10).any(|key| primary.try_query::<()>(&["EVAL", write, "1", &key]).is_ok())
+        });
         let written = primary.info::<u64>("master_repl_offset");
         wait_until("the replica to catch up", || self.info("slave_repl_offset") >= written);
     }
