@@ -24,6 +24,8 @@ pub(super) struct Health {
     /// The policy, if the server may evict.
     evicts: Option<String>,
     run_id: Option<String>,
+    /// When the latest INFO that showed that process was asked for.
+    identified_at: Option<Moment>,
     started_at: Option<Moment>,
     counted_by_wait: bool,
 }
@@ -75,7 +77,11 @@ impl Health {
             info.number("uptime_in_seconds").map(|uptime| now - Duration::from_secs(uptime.saturating_sub(1)));
         // Noted for a replica too: its later promotion is no restart, however young it is.
         let run_id = info.field("run_id").map(str::to_owned);
-        let is_another_process = std::mem::replace(&mut self.run_id, run_id) != self.run_id;
+        let is_another_process = run_id != self.run_id;
+        if is_another_process && Some(asked_at) < self.identified_at {
+            return Err(Fault::passing("another server has answered at this address meanwhile"));
+        }
+        (self.run_id, self.identified_at) = (run_id, self.identified_at.max(Some(asked_at)));
         self.look(info, started_at.filter(|_| is_another_process), asked_at, now)?;
         self.started_at = started_at;
         let limited = info.number("maxmemory").is_none_or(|limit| limit > 0);
@@ -146,5 +152,26 @@ impl Health {
             Proof::Look if self.info_denied => Proof::None,
             proof => proof,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_reply_from_the_old_primary_does_not_make_a_promotion_look_like_a_restart() {
+        let mut health = Health::new(&Deployment::Standalone, None);
+        let at = |seconds| Moment(0) + Duration::from_secs(seconds);
+        let mut observe = |lines: &str, asked_at| {
+            let info = format!("uptime_in_seconds:1\n{}", lines.replace(' ', "\n"));
+            health.observe(Some(Value::BulkString(info.into())), at(asked_at), at(9))
+        };
+        let old = "run_id:old role:master master_replid:a slave0:port=1,state=online";
+        observe(old, 1).unwrap();
+        observe("run_id:heir role:slave", 3).unwrap_err();
+        observe(old, 2).unwrap_err();
+        observe("run_id:heir role:master master_replid:b master_replid2:a repl_backlog_active:1", 4).unwrap();
+        assert_eq!(health.replication.proof(at(9)), Proof::Look);
     }
 }
