@@ -143,5 +143,10 @@ pub async fn assert_woken_by_push(here: &Locker, there: &Locker, key: &str, prim
         waited < ms(250)
     })
     .await;
-    assert!(!primary.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "*wake*"]).is_empty(), "the waiter only polls");
+    // A Sentinel closes every connection of a node that it reconfigures.
+    wait_for_a_locker(primary);
+}
+
+fn wait_for_a_locker(server: &Server) {
+    wait_until("a locker to subscribe", || !server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "*wake*"]).is_empty());
 }

@@ -39,10 +39,6 @@ fn prefer(set: &Sentinel, replica: &Server) {
     });
 }
 
-fn wait_for_a_locker(server: &Server) {
-    wait_until("a locker to connect", || !server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "*wake*"]).is_empty());
-}
-
 #[tokio::test]
 async fn a_replica_is_needed_from_the_moment_it_is_online() {
     let Pair { primary: former, replica: promoted, .. } = Pair::start();
@@ -129,6 +125,7 @@ async fn a_process_that_reaches_a_promoted_primary_late_needs_a_replica() {
     heir.run(&["ACL", "SETUSER", "app", "off"]);
     promote(&set, heir);
     former.replica_of(heir);
+    wait_until("the locker to try the heir", || !heir.query::<Vec<redis::Value>>(&["ACL", "LOG"]).is_empty());
     sleep(LONG_AGO).await;
     set.sentinels().iter().chain([former]).for_each(Server::kill);
 

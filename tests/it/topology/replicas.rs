@@ -221,11 +221,14 @@ async fn a_revocation_is_not_lost_behind_a_renewal_that_awaits_the_replica() {
 
 /// Revokes the hold on `k` as soon as the primary has it, and returns its token.
 async fn revoke_the_grant(operator: &Locker) -> i64 {
-    let token = async || operator.inspect("k").await.unwrap().holders.first()?.token;
-    eventually("the grant", async || token().await.is_some()).await;
-    let token = token().await.unwrap();
-    assert!(operator.revoke("k", token).await.unwrap());
-    token
+    let mut token = None;
+    // One that is not acknowledged is undone after a second, and made again.
+    eventually("a grant to revoke", async || {
+        token = operator.inspect("k").await.unwrap().holders.first().and_then(|holder| holder.token);
+        token.is_some() && operator.revoke("k", token.unwrap()).await.unwrap()
+    })
+    .await;
+    token.unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
