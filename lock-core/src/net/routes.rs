@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::RedisStore;
 use super::node::Node;
-use super::view::{Primary, Replicas};
+use super::view::{Opinions, Primary, Replicas, Verdict};
 use crate::settings::Address;
 
 #[derive(Clone, Default)]
@@ -65,22 +65,27 @@ impl Routes {
         node
     }
 
-    /// Takes in one server's word on a primary. An older claim wins only over a dead primary
-    /// and with a majority behind it, as when a deployment has been rebuilt.
-    pub fn consider(&mut self, claim: &Primary, has_majority: impl FnOnce() -> bool, store: &Arc<RedisStore>) {
+    /// Takes in one server's word on a primary. An older claim wins only with a majority behind it, over a
+    /// dead primary that nobody names any more, as when a deployment has been rebuilt.
+    pub fn consider(&mut self, claim: &Primary, opinions: &Opinions<'_>, store: &Arc<RedisStore>) {
         let settled = self.nodes.get(&claim.address).and_then(|known| known.settled.as_ref());
         if settled.is_some_and(|(epoch, slots)| *epoch == claim.epoch && *slots == claim.slots) {
             return;
         }
-        let (has_majority, mut agreed) = (LazyCell::new(has_majority), true);
+        let is_heard = |_, claim: &Primary| matches!(claim.verdict, Verdict::Heard(_));
+        let has_majority = LazyCell::new(|| opinions.majority(&claim.address, is_heard));
+        let named = LazyCell::new(|| opinions.primaries());
+        let is_outvoted = |node: &Node| node.is_down() && *has_majority && !named.contains(&node.address);
+        let mut agreed = true;
         for number in claim.slots.iter().cloned().flatten() {
             let Some(slot) = self.slots.get_mut(usize::from(number)) else { continue };
             match &slot.node {
                 Some(node) if node.address == claim.address => slot.epoch = slot.epoch.max(claim.epoch),
-                Some(node) if claim.epoch <= slot.epoch && !(node.is_down() && *has_majority) => agreed = false,
+                Some(node) if claim.epoch <= slot.epoch && !is_outvoted(node) => agreed = false,
                 former => {
                     // A primary that has just replaced another needs no replica yet.
-                    let needs_replica = former.is_none() && claim.replicas != Replicas::None;
+                    let is_heir = former.is_some() && slot.epoch < claim.epoch;
+                    let needs_replica = !is_heir && claim.replicas != Replicas::None;
                     slot.epoch = claim.epoch;
                     let node = self.assign(number, &claim.address, store);
                     if needs_replica {

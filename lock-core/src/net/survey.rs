@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::dial::{self, Connection};
-use super::view::{Opinions, Primary, VIEW_LIFE, Verdict, View};
+use super::view::{Opinions, VIEW_LIFE, View};
 use super::{RedisStore, cluster, sentinel};
 use crate::observe;
 use crate::settings::{Address, Deployment};
@@ -98,8 +98,7 @@ impl Survey {
         let (opinions, mut routes) = (Opinions::gather(views(&peers), now), store.routes.write());
         if let Some((_, Ok(view))) = &peers[from].answer {
             for claim in &view.primaries {
-                let is_heard = |_, claim: &Primary| matches!(claim.verdict, Verdict::Heard(_));
-                routes.consider(claim, || opinions.majority(&claim.address, is_heard), store);
+                routes.consider(claim, &opinions, store);
             }
         }
         let (replaced, nodes) = (routes.take_replaced(), routes.nodes());

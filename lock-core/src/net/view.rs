@@ -73,6 +73,11 @@ impl<'a> Opinions<'a> {
         self.being_replaced.iter().filter(|claim| claim.address == *address).map(|claim| claim.replicas).max()
     }
 
+    /// All that anyone names as a primary.
+    pub fn primaries(&self) -> HashSet<&'a Address> {
+        self.views.iter().flat_map(|(_, view)| &view.primaries).map(|claim| &claim.address).collect()
+    }
+
     /// Whether most voters name `address` as a primary, in a claim that `agrees`.
     pub fn majority(&self, address: &Address, agrees: impl Fn(Moment, &Primary) -> bool) -> bool {
         let voters = self.views.iter().map(|(_, view)| view.voters).max().unwrap_or(usize::MAX);

@@ -39,6 +39,11 @@ fn prefer(set: &Sentinel, replica: &Server) {
     });
 }
 
+fn wait_for_a_refused_login(server: &Server) {
+    let log = || format!("{:?}", server.query::<redis::Value>(&["ACL", "LOG"]));
+    wait_until("a locker to be refused", || log().contains("AUTH"));
+}
+
 #[tokio::test]
 async fn a_replica_is_needed_from_the_moment_it_is_online() {
     let Pair { primary: former, replica: promoted, .. } = Pair::start();
@@ -125,7 +130,7 @@ async fn a_process_that_reaches_a_promoted_primary_late_needs_a_replica() {
     heir.run(&["ACL", "SETUSER", "app", "off"]);
     promote(&set, heir);
     former.replica_of(heir);
-    wait_until("the locker to try the heir", || !heir.query::<Vec<redis::Value>>(&["ACL", "LOG"]).is_empty());
+    wait_for_a_refused_login(heir);
     sleep(LONG_AGO).await;
     set.sentinels().iter().chain([former]).for_each(Server::kill);
 
@@ -134,6 +139,39 @@ async fn a_process_that_reaches_a_promoted_primary_late_needs_a_replica() {
     heir.run(&["ACL", "SETUSER", "app", "on"]);
     wait_for_a_locker(heir);
     assert_unacknowledged(&locker, "k", secs(2)).await;
+}
+
+/// A failover that only its leader knows of, to an heir that refuses the locker. The old primary still takes writes.
+async fn promote_out_of_reach(set: &Sentinel) -> Locker {
+    let (locker, heir) = (connect(set.url().replace("://", "://app:pw@")).await, set.replicas()[0]);
+    // Sentinels tell each other by PUBLISH.
+    set.nodes().iter().chain(set.sentinels()).for_each(|server| server.run(&["ACL", "SETUSER", "default", "-publish"]));
+    heir.run(&["ACL", "SETUSER", "app", "off"]);
+    promote(set, heir);
+    wait_for_a_refused_login(heir);
+    locker
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sentinels_that_lag_do_not_lead_back_from_an_heir_that_is_out_of_reach() {
+    let set = patient_sentinels(1, &Server::config().set(APP_USER), Server::config());
+    let (former, locker) = (set.primary(), promote_out_of_reach(&set).await);
+    let started = Instant::now();
+    while started.elapsed() < LONG_AGO {
+        assert_matches!(locker.lock("k").wait(A_WHILE).run(token()).await, Err(_));
+        sleep(ms(5)).await;
+    }
+    assert_eq!(named_port(&set.sentinels()[1]), former.port());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_majority_leads_back_from_a_dead_heir_to_a_primary_that_must_be_confirmed() {
+    let set = patient_sentinels(1, &Server::config().set(APP_USER), Server::config());
+    let (former, heir, locker) = (set.primary(), set.replicas()[0], promote_out_of_reach(&set).await);
+    set.sentinels()[0].kill();
+    heir.kill();
+    eventually("a lock", async || locker.lock("k").wait(PROMPTLY).run(token()).await.is_ok()).await;
+    assert!(times_run(former, "wait") > 0, "it was trusted at once");
 }
 
 /// The leader's word is needed for a majority, and it waits for the other replica to follow.
