@@ -52,6 +52,8 @@ pub enum Event {
     },
     FaultBegan(Fault),
     FaultEnded(Fault),
+    /// The `Partition` in force lets this worker reach no other server, of any shard.
+    Stranded(Worker),
     /// A node that was still a replica at `after` is now a primary.
     Promoted {
         shard: Shard,

@@ -276,7 +276,11 @@ fn a_lock_is_left_behind_unless_its_worker_died_owing_the_release() {
     let killed_later = left.returned(1, 110, Outcome::Ok).worker(1, WorkerFault::Kill, 2000, 2001);
     killed_later.clone().shows(&[LockLeftBehind], &[]);
     killed_later.clone().server(ServerFault::Silence, 105, 300).shows(&[LockLeftBehind], &[]);
-    killed_later.server(ServerFault::Silence, 105, 1900).shows(&[], &[HolderDied]);
+    killed_later.clone().server(ServerFault::Silence, 105, 1900).shows(&[], &[HolderDied]);
+
+    let another_shard_cut_off = killed_later.fault(Fault::Server(Shard(1), ServerFault::Partition), 105, 1900);
+    another_shard_cut_off.clone().at(106, Event::Stranded(Worker(2))).shows(&[LockLeftBehind], &[]);
+    another_shard_cut_off.at(106, Event::Stranded(Worker(1))).shows(&[], &[HolderDied]);
 }
 
 #[test]

@@ -31,6 +31,7 @@ pub struct Timeline {
     /// When a Sentinel began to name the primary on this port.
     pub announcements: Vec<(Span, u16)>,
     placements: Vec<(Time, u8, Shard)>,
+    strandings: Vec<(Time, Worker)>,
 }
 
 impl Timeline {
@@ -44,6 +45,7 @@ impl Timeline {
             Event::Promoted { shard, after } => self.promotions.push((Span { from: after, until: at }, shard)),
             Event::Announced { port, after } => self.announcements.push((Span { from: after, until: at }, port)),
             Event::Placed { group, shard } => self.placements.push((at, group, shard)),
+            Event::Stranded(worker) => self.strandings.push((at, worker)),
             _ => {}
         }
     }
@@ -70,7 +72,17 @@ impl Timeline {
 
     /// The faults that stood between a worker and a key.
     pub fn between(&self, worker: Worker, key: Key) -> impl Iterator<Item = Span> {
-        self.of_worker(worker).map(|(span, _)| span).chain(self.of_key(key).map(|(span, _)| span))
+        let own = self.of_worker(worker).map(|(span, _)| span).chain(self.stranded(worker));
+        own.chain(self.of_key(key).map(|(span, _)| span))
+    }
+
+    fn stranded(&self, worker: Worker) -> impl Iterator<Item = Span> {
+        self.strandings.iter().filter(move |(_, stranded)| *stranded == worker).filter_map(|&(at, _)| {
+            let is_its_cause = |(span, fault): &&(Span, Fault)| {
+                matches!(fault, Fault::Server(_, ServerFault::Partition)) && span.from <= at
+            };
+            self.faults.iter().rfind(is_its_cause).map(|&(span, _)| span)
+        })
     }
 
     /// When the key's shard changed its primary within `span`. Sentinels may also turn to a node

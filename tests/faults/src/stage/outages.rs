@@ -145,13 +145,14 @@ impl<'a> Outages<'a> {
                 self.promote(replica(), &["CLUSTER", "FAILOVER", "FORCE"]);
             }
             Partition => {
-                let stranded = Party::Worker(Worker(self.random.u8(..WORKERS)));
+                let stranded = Worker(self.random.u8(..WORKERS));
+                recorder.record(Event::Stranded(stranded));
                 let mut barriers = vec![self.cut_off(Party::Sentinel, primary), self.cut_off(Party::Replica, primary)];
                 let _isolated =
                     if let Servers::Cluster(cluster) = servers { Some(cluster.isolate(primary)) } else { None };
                 let others = servers.nodes().map(|(_, node)| node).filter(|node| node.port() != primary.port());
                 let far_side = servers.sentinels().iter().chain(others);
-                barriers.extend(far_side.map(|server| self.cut_off(stranded, server)));
+                barriers.extend(far_side.map(|server| self.cut_off(Party::Worker(stranded), server)));
                 self.await_promotion(replica(), || {});
             }
             MoveSlot => {
