@@ -92,12 +92,9 @@ impl RedisStore {
                 _ => None,
             };
             let Some(redirect) = redirect else { return Ok(reply) };
-            node = self.follow(&redirect, slot);
-            commands = matches!(redirect, Redirect::Ask(_))
-                .then(|| redis::cmd("ASKING"))
-                .into_iter()
-                .chain([command.clone()])
-                .collect();
+            let (next, is_asking) = self.next_hop(Some(redirect), slot);
+            node = next?;
+            commands = is_asking.then(|| redis::cmd("ASKING")).into_iter().chain([command.clone()]).collect();
         }
         Err(Fault::passing("the cluster's nodes disagree on which of them has the key"))
     }

@@ -35,7 +35,7 @@ use self::job::{Form, Job};
 use self::layout::Layout;
 pub(crate) use self::layout::hash_tag;
 use self::node::Node;
-use self::replies::Redirect;
+use self::replies::{Redirect, RedirectKind};
 use self::routes::Routes;
 use self::survey::Survey;
 use crate::clock::Clock;
@@ -121,25 +121,36 @@ impl RedisStore {
         primary.ok_or_else(|| self.survey.why_no_primary())
     }
 
-    /// The node that a redirection names.
-    fn follow(self: &Arc<Self>, redirect: &Redirect, slot: u16) -> Arc<Node> {
-        match redirect {
-            Redirect::Ask(address) => self.routes.write().node(slot, address, self),
-            Redirect::Moved(address) => {
+    /// The node that a redirection names. None if its sender does not have the slot any more: the routes
+    /// are then newer, and it may name a primary that has been replaced.
+    fn follow(self: &Arc<Self>, redirect: &Redirect, slot: u16) -> Option<Arc<Node>> {
+        let mut routes = self.routes.write();
+        routes.primary(slot).filter(|primary| primary.address == redirect.sender)?;
+        Some(match redirect.kind {
+            RedirectKind::Ask => routes.node(slot, &redirect.target, self),
+            RedirectKind::Moved => {
                 self.survey.hurry();
-                self.routes.write().assign(slot, address, self)
+                routes.assign(slot, &redirect.target, self)
             }
+        })
+    }
+
+    /// Where a request goes next, and whether it must say ASKING there.
+    fn next_hop(self: &Arc<Self>, redirect: Option<Redirect>, slot: u16) -> (Result<Arc<Node>, Fault>, bool) {
+        match redirect.and_then(|redirect| Some((self.follow(&redirect, slot)?, redirect.kind))) {
+            Some((node, kind)) => (Ok(node), kind == RedirectKind::Ask),
+            None => (self.primary(slot), false),
         }
     }
 
     fn resend(self: &Arc<Self>, mut job: Job, redirect: Option<Redirect>, lane: Lane) {
         job.resends = job.resends.saturating_add(1);
-        job.form = match (&redirect, job.form) {
-            (Some(Redirect::Ask(_)), _) => Form::Asking,
-            (_, Form::Asking) => Form::Alone,
-            (_, form) => form,
+        let (node, is_asking) = self.next_hop(redirect, job.slot);
+        job.form = match job.form {
+            _ if is_asking => Form::Asking,
+            Form::Asking => Form::Alone,
+            form => form,
         };
-        let node = redirect.map_or_else(|| self.primary(job.slot), |redirect| Ok(self.follow(&redirect, job.slot)));
         if let Some((request, answer)) = self.route(job, node, lane)
             && let Some(engine) = self.engine.upgrade()
         {

@@ -10,6 +10,8 @@ use crate::timing::Moment;
 const PATIENCE: Duration = Duration::from_millis(400);
 /// Too short for a replica to be promoted, gain one of its own and be cut off from it.
 const MOMENT_AGO: Duration = Duration::from_millis(750);
+/// A server's uptime may put its start this much too late.
+const UPTIME_ERROR: Duration = Duration::from_secs(2);
 /// A replica that comes and goes this often without acknowledging is no longer waited for anew.
 const FALSE_STARTS: u8 = 3;
 
@@ -56,8 +58,10 @@ pub(super) enum Standing {
 pub(super) struct Replication {
     /// Whether there are Sentinels or a cluster to vouch for it.
     is_supervised: bool,
-    /// Whether it took its slots from another that this process knew.
+    /// Whether it took its slots from another that this process knew, and may have been promoted for that.
     is_successor: bool,
+    /// Whether the Sentinels or the cluster have listed replicas of it.
+    has_listed_replicas: bool,
     /// Changes with a promotion, a restart, or an hour without replicas.
     id: String,
     former_id: Option<String>,
@@ -103,7 +107,10 @@ impl Replication {
         let looked_at = self.looked_at.replace(asked_at);
         if looked_at.is_none() {
             let is_old_news = self.is_successor && self.stood_at.is_none_or(|at| at + MOMENT_AGO < now);
-            if is_old_news && may_have_lost_one && has_former_id {
+            // A restart wipes out the count of the replicas that it has lost.
+            let has_restarted = started_at > self.stood_at.map(|at| at + UPTIME_ERROR);
+            self.is_successor &= has_former_id && !has_restarted;
+            if is_old_news && may_have_lost_one && has_former_id || self.has_listed_replicas && !self.is_successor {
                 self.replicas = Replicas::Needed;
             }
         } else if self.id != id {
@@ -154,9 +161,18 @@ impl Replication {
         Self { is_successor: true, stood_at: self.stood_at, ..Self::new(self.is_supervised) }
     }
 
-    /// Others know of replicas, which the primary may have been cut off from already.
-    pub fn need_replicas(&mut self) {
-        self.replicas = Replicas::Needed;
+    /// It has its slots by no promotion that this process has followed.
+    pub fn deny_succession(&mut self) {
+        self.is_successor = false;
+    }
+
+    /// Others know of replicas, which the primary may have been cut off from already. Those of one
+    /// that has just been promoted have yet to follow it.
+    pub fn hear_of_replicas(&mut self) {
+        self.has_listed_replicas = true;
+        if !self.is_successor {
+            self.replicas = Replicas::Needed;
+        }
     }
 
     pub fn acknowledged(&mut self) {
@@ -181,7 +197,14 @@ impl Replication {
 
     /// Nothing had replaced it by `at`.
     pub fn stood(&mut self, at: Moment) {
-        self.stood_at = self.stood_at.max(Some(at));
+        // A successor's first look needs the time of its predecessor.
+        if !self.is_successor || self.looked_at.is_some() {
+            self.stood_at = self.stood_at.max(Some(at));
+        }
+    }
+
+    pub fn has_stood(&self) -> bool {
+        self.stood_at.is_some()
     }
 }
 
@@ -265,6 +288,28 @@ mod tests {
         assert_eq!(look(&mut former.successor(), "b", &left(1), 1500), Proof::Look);
         assert_eq!(look(&mut former.successor(), "b", &left(1), 2000), Proof::Acks(1));
         assert_eq!(look(&mut former.successor(), "only backed up", "sync_full:1\r\n", 2000), Proof::None);
+    }
+
+    #[test]
+    fn listed_replicas_are_needed_unless_the_primary_was_promoted_and_has_run_since() {
+        let mut former = Replication::new(true);
+        former.stood(at(10_000));
+        for is_listed_first in [true, false] {
+            let proof = |lines: &str, started_at| {
+                let mut successor = former.successor();
+                if is_listed_first {
+                    successor.hear_of_replicas();
+                }
+                successor.look(Info(lines), Some(at(started_at)), at(20_000), at(20_000));
+                if !is_listed_first {
+                    successor.hear_of_replicas();
+                }
+                successor.proof(at(20_000))
+            };
+            assert_eq!(proof(PROMOTED, 11_000), Proof::Look);
+            assert_eq!(proof(PROMOTED, 13_000), Proof::Acks(1));
+            assert_eq!(proof("", 11_000), Proof::Acks(1));
+        }
     }
 
     #[test]

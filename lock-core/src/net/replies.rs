@@ -18,20 +18,27 @@ const MAX_TOKEN: i64 = 1 << 53;
 const MAX_RESENDS: u8 = 8;
 
 /// Where a cluster says a key is.
-pub(super) enum Redirect {
-    Moved(Address),
-    Ask(Address),
+pub(super) struct Redirect {
+    pub kind: RedirectKind,
+    pub sender: Address,
+    pub target: Address,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RedirectKind {
+    Moved,
+    Ask,
 }
 
 impl Redirect {
     pub fn from_error(error: &ServerError, server: &Address) -> Option<Self> {
-        let redirect = match error.code() {
-            "MOVED" => Self::Moved,
-            "ASK" => Self::Ask,
+        let kind = match error.code() {
+            "MOVED" => RedirectKind::Moved,
+            "ASK" => RedirectKind::Ask,
             _ => return None,
         };
         let (host, port) = error.details()?.split_once(' ')?.1.rsplit_once(':')?;
-        Address::announced(host, port, server).map(redirect)
+        Some(Self { kind, sender: server.clone(), target: Address::announced(host, port, server)? })
     }
 }
 
@@ -171,11 +178,11 @@ impl Reader<'_, '_> {
     /// `sharers` is how many jobs the failed command was for.
     fn error(&mut self, job: &mut Job, error: &ServerError, sharers: usize) -> Next {
         let redirect = Redirect::from_error(error, self.server).filter(|_| self.encoder.layout.clustered);
-        match redirect {
+        match redirect.as_ref().map(|redirect| redirect.kind) {
             _ if job.resends >= MAX_RESENDS => {}
-            Some(Redirect::Moved(_)) => return Next::Resend(redirect),
+            Some(RedirectKind::Moved) => return Next::Resend(redirect),
             // Redis 6.2 says ASK if any of a command's keys has moved, so it holds only for one.
-            Some(Redirect::Ask(_)) if sharers == 1 => return Next::Resend(redirect),
+            Some(RedirectKind::Ask) if sharers == 1 => return Next::Resend(redirect),
             _ if error.code() == "NOSCRIPT" => {
                 self.encoder.scripts = Scripts::default();
                 return Next::Resend(None);

@@ -23,7 +23,7 @@ struct Known {
     slots: usize,
     /// A node that is only importing a slot has none yet, and is not to be retired for that.
     had_slots: bool,
-    /// The epoch and slots of a claim that the routes agree with, so that its repeats cost nothing.
+    /// The epoch and slots of a claim that the routes agree with, so that a cluster's repeats of it cost nothing.
     settled: Option<(u64, Vec<RangeInclusive<u16>>)>,
 }
 
@@ -69,33 +69,38 @@ impl Routes {
     /// dead primary that nobody names any more, as when a deployment has been rebuilt.
     pub fn consider(&mut self, claim: &Primary, opinions: &Opinions<'_>, store: &Arc<RedisStore>) {
         let settled = self.nodes.get(&claim.address).and_then(|known| known.settled.as_ref());
-        if settled.is_some_and(|(epoch, slots)| *epoch == claim.epoch && *slots == claim.slots) {
+        if store.layout.clustered
+            && settled.is_some_and(|(epoch, slots)| *epoch == claim.epoch && *slots == claim.slots)
+        {
             return;
         }
         let is_heard = |_, claim: &Primary| matches!(claim.verdict, Verdict::Heard(_));
         let has_majority = LazyCell::new(|| opinions.majority(&claim.address, is_heard));
         let named = LazyCell::new(|| opinions.primaries());
         let is_outvoted = |node: &Node| node.is_down() && *has_majority && !named.contains(&node.address);
-        let mut agreed = true;
+        let (mut agreed, mut is_heir) = (true, true);
         for number in claim.slots.iter().cloned().flatten() {
             let Some(slot) = self.slots.get_mut(usize::from(number)) else { continue };
             match &slot.node {
                 Some(node) if node.address == claim.address => slot.epoch = slot.epoch.max(claim.epoch),
                 Some(node) if claim.epoch <= slot.epoch && !is_outvoted(node) => agreed = false,
                 former => {
-                    // A primary that has just replaced another needs no replica yet.
-                    let is_heir = former.is_some() && slot.epoch < claim.epoch;
-                    let needs_replica = !is_heir && claim.replicas != Replicas::None;
+                    is_heir &= former.is_some() && slot.epoch < claim.epoch;
                     slot.epoch = claim.epoch;
-                    let node = self.assign(number, &claim.address, store);
-                    if needs_replica {
-                        node.health.lock().replication.need_replicas();
-                    }
+                    self.assign(number, &claim.address, store);
                 }
             }
         }
-        if let Some(known) = self.nodes.get_mut(&claim.address).filter(|_| agreed) {
+        let Some(known) = self.nodes.get_mut(&claim.address) else { return };
+        if agreed {
             known.settled = Some((claim.epoch, claim.slots.clone()));
+        }
+        let replication = &mut known.node.health.lock().replication;
+        if !is_heir {
+            replication.deny_succession();
+        }
+        if claim.replicas != Replicas::None {
+            replication.hear_of_replicas();
         }
     }
 

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::dial::{self, Connection};
-use super::view::{Opinions, VIEW_LIFE, View};
+use super::view::{Opinions, Primary, Replicas, VIEW_LIFE, View};
 use super::{RedisStore, cluster, sentinel};
 use crate::observe;
 use crate::settings::{Address, Deployment};
@@ -110,14 +110,17 @@ impl Survey {
             // While replicas acknowledge, they show that it stands. One voter's word is not enough:
             // cut off, it may go on naming a primary long after its end.
             let needs_votes = node.is_down() || silent_since.is_some() || opinions.heirs(&node.address).is_some();
-            if needs_votes && opinions.majority(&node.address, |_, _| true) {
+            if (needs_votes || !replication.has_stood()) && opinions.majority(&node.address, |_, _| true) {
                 replication.stood(asked_at);
             }
         }
-        let is_ready = !nodes.is_empty() || peers.values().all(|peer| peer.answer.is_some());
         if !names_the_same {
             keep_peers(&mut peers, store);
         }
+        // A Sentinel that was reset while it was cut off with a replaced primary lists no replica of it.
+        let suffices = |claim: &Primary| store.layout.clustered || claim.replicas != Replicas::None;
+        let is_ready = views(&peers).any(|(_, view)| view.primaries.iter().any(suffices))
+            || peers.values().all(|peer| peer.answer.is_some());
         drop(peers);
         for node in replaced {
             observe::primary_replaced(&node.address);

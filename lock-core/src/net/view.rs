@@ -60,12 +60,15 @@ impl View {
 pub(super) struct Opinions<'a> {
     views: Vec<(Moment, &'a View)>,
     being_replaced: Vec<&'a Primary>,
+    /// Each server's latest answer, however old.
+    latest: Vec<&'a View>,
 }
 
 impl<'a> Opinions<'a> {
-    pub fn gather(views: impl Iterator<Item = (Moment, &'a View)>, now: Moment) -> Self {
+    pub fn gather(views: impl Iterator<Item = (Moment, &'a View)> + Clone, now: Moment) -> Self {
+        let latest = views.clone().map(|(_, view)| view).collect();
         let views: Vec<_> = views.filter(|(at, _)| now < *at + VIEW_LIFE).collect();
-        Self { being_replaced: views.iter().flat_map(|(_, view)| view.being_replaced()).collect(), views }
+        Self { being_replaced: views.iter().flat_map(|(_, view)| view.being_replaced()).collect(), views, latest }
     }
 
     /// The replicas of a primary that anyone says is being replaced.
@@ -73,9 +76,9 @@ impl<'a> Opinions<'a> {
         self.being_replaced.iter().filter(|claim| claim.address == *address).map(|claim| claim.replicas).max()
     }
 
-    /// All that anyone names as a primary.
+    /// All that anyone named as a primary when it last answered.
     pub fn primaries(&self) -> HashSet<&'a Address> {
-        self.views.iter().flat_map(|(_, view)| &view.primaries).map(|claim| &claim.address).collect()
+        self.latest.iter().flat_map(|view| &view.primaries).map(|claim| &claim.address).collect()
     }
 
     /// Whether most voters name `address` as a primary, in a claim that `agrees`.

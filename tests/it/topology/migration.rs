@@ -1,5 +1,7 @@
 //! Holders and waiters ride through each step of a slot's migration.
 
+use lock_test_support::{Direction, Fault};
+
 use super::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -71,4 +73,26 @@ async fn once_work_that_ends_during_a_migration_is_not_repeated() {
     repeat.stays_out().await;
     migration.finish();
     assert_matches!(repeat.outcome().await, Err(LockError::AlreadyDone { .. }));
+}
+
+/// The node that it names may have been replaced meanwhile, and not know.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_redirection_that_newer_news_has_overtaken_is_not_followed() {
+    let cluster = patient_cluster(0, Server::config().proxied());
+    let (locker, first, second) = (connect(cluster.url()).await, cluster.owner(TAG), other_primary(&cluster, TAG));
+    let last = cluster.nodes().iter().find(|node| ![first.port(), second.port()].contains(&node.port())).unwrap();
+    take_promptly(&locker, &key_on(&cluster, first)).await;
+    cluster.begin_migration(cluster.slot(TAG), second).finish();
+    let trap = first.proxy().trap(Fault::Hold(Direction::Replies), |request| request.has("lock:{job}late"));
+    let late = Call::start(locker.lock(tagged("late")).wait(PATIENCE)).await;
+    let connection = trap.wait();
+    wait_until("the redirection", || connection.backlog(Direction::Replies) > 0);
+
+    cluster.begin_migration(cluster.slot(TAG), last).finish();
+    // On the library's own connection.
+    locker.inspect(TAG).await.unwrap();
+    second.run(&["CONFIG", "RESETSTAT"]);
+    connection.deliver(Direction::Replies);
+    late.finish().await.unwrap();
+    assert_eq!(second.info::<String>("errorstat_MOVED"), None);
 }

@@ -134,8 +134,6 @@ async fn a_process_that_reaches_a_promoted_primary_late_needs_a_replica() {
     sleep(LONG_AGO).await;
     set.sentinels().iter().chain([former]).for_each(Server::kill);
 
-    // Without a fresh word from the Sentinels nothing vouches for it.
-    sleep(LONG_AGO).await;
     heir.run(&["ACL", "SETUSER", "app", "on"]);
     wait_for_a_locker(heir);
     assert_unacknowledged(&locker, "k", secs(2)).await;
@@ -156,22 +154,65 @@ async fn promote_out_of_reach(set: &Sentinel) -> Locker {
 async fn sentinels_that_lag_do_not_lead_back_from_an_heir_that_is_out_of_reach() {
     let set = patient_sentinels(1, &Server::config().set(APP_USER), Server::config());
     let (former, locker) = (set.primary(), promote_out_of_reach(&set).await);
-    let started = Instant::now();
+    let (started, waits) = (Instant::now(), times_run(former, "wait"));
     while started.elapsed() < LONG_AGO {
         assert_matches!(locker.lock("k").wait(A_WHILE).run(token()).await, Err(_));
         sleep(ms(5)).await;
     }
     assert_eq!(named_port(&set.sentinels()[1]), former.port());
+    assert_eq!(times_run(former, "wait"), waits, "a call went to the replaced primary");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_majority_leads_back_from_a_dead_heir_to_a_primary_that_must_be_confirmed() {
     let set = patient_sentinels(1, &Server::config().set(APP_USER), Server::config());
     let (former, heir, locker) = (set.primary(), set.replicas()[0], promote_out_of_reach(&set).await);
-    set.sentinels()[0].kill();
     heir.kill();
-    eventually("a lock", async || locker.lock("k").wait(PROMPTLY).run(token()).await.is_ok()).await;
-    assert!(times_run(former, "wait") > 0, "it was trusted at once");
+    let is_out_of_reach =
+        async || matches!(locker.lock("probe").wait(ms(0)).run(forbidden()).await, Err(LockError::Unavailable { .. }));
+    eventually("the locker to miss the heir", is_out_of_reach).await;
+    let (call, waits) = (Call::start(locker.lock("k").wait(PATIENCE)).await, times_run(former, "wait"));
+
+    set.sentinels()[0].kill();
+    call.finish().await.unwrap();
+    assert!(times_run(former, "wait") > waits, "it was trusted at once");
+}
+
+/// As one does that was reset while it was cut off with that primary.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sentinel_that_knows_no_replica_does_not_speak_for_the_others() {
+    let (set, replaced) = (patient_sentinels(1, &Server::config(), Server::config()), Server::start());
+    let heir = set.failover();
+    let [forgetful, others @ ..] = set.sentinels() else { panic!("a set has three Sentinels") };
+    forgetful.run(&["ACL", "SETUSER", "default", "-publish"]);
+    forgetful.run(&["SENTINEL", "REMOVE", Sentinel::NAME]);
+    forgetful.run(&["SENTINEL", "MONITOR", Sentinel::NAME, "127.0.0.1", &replaced.port().to_string(), "2"]);
+
+    others.iter().for_each(Server::freeze);
+    let holder = async { Call::holding(connect(set.url()).await.lock("k").wait(PATIENCE)).await };
+    let (holder, ()) = tokio::join!(holder, async {
+        sleep(A_WHILE).await;
+        others.iter().for_each(Server::resume);
+    });
+    assert_eq!(times_run(&replaced, "set") + times_run(&replaced, "evalsha"), 0);
+    assert!(heir.query::<bool>(&["EXISTS", "lock:k"]));
+    holder.finish().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_heir_that_has_restarted_unseen_needs_a_replica() {
+    let set = patient_sentinels(1, &Server::config(), Server::config().set(APP_USER));
+    let (locker, former, heir) = (connect(set.url() + APP_LOGIN).await, set.primary(), set.replicas()[0]);
+    let [leader, others @ ..] = set.sentinels() else { panic!("a set has three Sentinels") };
+    others.iter().for_each(Server::kill);
+    leader.run(&["ACL", "SETUSER", "app", "-@all"]);
+    promote(&set, heir);
+    former.kill();
+    heir.restart();
+
+    leader.run(&["ACL", "SETUSER", "app", "+@all"]);
+    wait_for_a_locker(heir);
+    assert_unacknowledged(&locker, "k", secs(2)).await;
 }
 
 /// The leader's word is needed for a majority, and it waits for the other replica to follow.

@@ -249,10 +249,13 @@ async fn a_revocation_is_not_lost_behind_a_further_permit_that_awaits_the_replic
     pair.link.delay(Direction::Replies, ms(300));
     let permit = || Call::start(locker.lock("k").permits(2).ttl(HOUR).max_hold(HOUR).wait_forever());
     let (_first, second) = (permit().await, permit().await);
-    let holders = async || operator.inspect("k").await.unwrap().holders;
-    eventually("both grants", async || holders().await.len() == 2).await;
-    let revoked = holders().await.iter().filter_map(|holder| holder.token).max().unwrap();
-    assert!(operator.revoke("k", revoked).await.unwrap());
+    let mut revoked = 0;
+    eventually("a second grant to revoke", async || {
+        let holders = operator.inspect("k").await.unwrap().holders;
+        revoked = holders.iter().filter_map(|holder| holder.token).max().unwrap_or(0);
+        holders.len() == 2 && operator.revoke("k", revoked).await.unwrap()
+    })
+    .await;
     let has_ended = async || second.body_is_dropped() || second.has_entered() && second.lease().token() != revoked;
     promptly(eventually("the revoked hold to end", has_ended)).await;
 }
