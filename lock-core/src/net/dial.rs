@@ -113,6 +113,12 @@ impl Dialer {
         // Servers refuse HELLO in many words. If the cause is another, RESP2 meets it too.
         if result.as_ref().is_err_and(|error| !is_unanswered(error)) {
             result = log_in(self.open(address).await?, &credentials, database, ProtocolVersion::RESP2).await;
+            // Unless it has passed meanwhile, which must not leave the connection without pushes.
+            if result.is_ok()
+                && let Ok(stream) = self.open(address).await
+            {
+                result = log_in(stream, &credentials, database, ProtocolVersion::RESP3).await.or(result);
+            }
         }
         result.map_err(|error| match faults::from_client(&error) {
             fault if is_unanswered(&error) => Fault::passing(format!("{}; {}", fault.cause(), self.advice())),

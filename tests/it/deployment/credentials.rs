@@ -49,6 +49,20 @@ async fn a_provider_is_asked_at_each_connection_to_each_node() {
     holder.finish().await.unwrap();
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_login_that_is_refused_for_a_moment_does_not_cost_the_connection_its_pushes() {
+    let server = Server::config().proxied().set(APP_ONLY.replace(" on ", " off ")).start();
+    let mut admin = server.connection();
+    // Only the second try, in RESP2, says AUTH by itself.
+    server.proxy().watch(move |request, _| {
+        if request.is("AUTH") {
+            redis::cmd("ACL").arg(&["SETUSER", "app", "on"]).exec(&mut admin).unwrap();
+        }
+    });
+    let _locker = connect(format!("redis://app:first@{}", server.address())).await;
+    assert_ne!(server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "*wake*"]), [""; 0]);
+}
+
 #[tokio::test]
 async fn a_password_file_is_read_at_each_connection() {
     let server = Server::config().password("admin").set(APP_ONLY).start();
