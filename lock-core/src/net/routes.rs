@@ -78,7 +78,8 @@ impl Routes {
         let has_majority = LazyCell::new(|| opinions.majority(&claim.address, is_heard));
         let named = LazyCell::new(|| opinions.primaries());
         let is_outvoted = |node: &Node| node.is_down() && *has_majority && !named.contains(&node.address);
-        let (mut agreed, mut is_heir) = (true, true);
+        // Answers that differ at the start tell of a promotion of any age.
+        let (mut agreed, mut is_heir) = (true, store.is_ready());
         for number in claim.slots.iter().cloned().flatten() {
             let Some(slot) = self.slots.get_mut(usize::from(number)) else { continue };
             match &slot.node {

@@ -78,8 +78,11 @@ async fn once_work_that_ends_during_a_migration_is_not_repeated() {
 /// The node that it names may have been replaced meanwhile, and not know.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_redirection_that_newer_news_has_overtaken_is_not_followed() {
-    let cluster = patient_cluster(0, Server::config().proxied());
-    let (locker, first, second) = (connect(cluster.url()).await, cluster.owner(TAG), other_primary(&cluster, TAG));
+    let cluster = patient_cluster(0, Server::config().proxied().set(APP_USER));
+    let locker = connect(cluster.url().replace("://", "://app:pw@")).await;
+    // From here on it learns only from redirections.
+    cluster.nodes().iter().for_each(|node| node.run(&["ACL", "SETUSER", "app", "-cluster"]));
+    let (first, second) = (cluster.owner(TAG), other_primary(&cluster, TAG));
     let last = cluster.nodes().iter().find(|node| ![first.port(), second.port()].contains(&node.port())).unwrap();
     take_promptly(&locker, &key_on(&cluster, first)).await;
     cluster.begin_migration(cluster.slot(TAG), second).finish();

@@ -17,6 +17,7 @@ use crate::harness::*;
 pub const TTL: Duration = secs(4);
 /// Every key of a [`Crowd`] is in this key's slot.
 const TAG: &str = "{job}";
+const APP_USER: &str = "user app on >pw ~* &* +@all";
 
 /// Sentinels that start no failover of their own, however busy the machine.
 pub fn patient_sentinels(replicas: usize, node: &ServerConfig, sentinel: ServerConfig) -> Sentinel {

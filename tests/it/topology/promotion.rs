@@ -7,7 +7,8 @@ use super::*;
 
 /// Longer than news of a promotion stays fresh.
 const LONG_AGO: Duration = secs(2);
-const APP_USER: &str = "user app on >pw ~* &* +@all";
+/// No primary that needs a replica is confirmed without one any sooner.
+const SOONEST_CONFIRMATION: Duration = ms(400);
 const APP_LOGIN: &str = "?sentinel_username=app&sentinel_password=pw";
 
 /// Sentinels that neither start a failover nor give one up.
@@ -168,14 +169,19 @@ async fn a_majority_leads_back_from_a_dead_heir_to_a_primary_that_must_be_confir
     let set = patient_sentinels(1, &Server::config().set(APP_USER), Server::config());
     let (former, heir, locker) = (set.primary(), set.replicas()[0], promote_out_of_reach(&set).await);
     heir.kill();
+    // So that it looks as if it had been promoted itself, and had never had a replica.
+    wait_until("the replica to leave", || former.info("connected_slaves") == Some(0));
+    let mut disguise = redis::pipe();
+    disguise.cmd("REPLICAOF").arg("127.0.0.1").arg(heir.port()).cmd("REPLICAOF").arg("NO").arg("ONE");
+    disguise.cmd("CONFIG").arg("RESETSTAT").exec(&mut former.connection()).unwrap();
     let is_out_of_reach =
         async || matches!(locker.lock("probe").wait(ms(0)).run(forbidden()).await, Err(LockError::Unavailable { .. }));
     eventually("the locker to miss the heir", is_out_of_reach).await;
-    let (call, waits) = (Call::start(locker.lock("k").wait(PATIENCE)).await, times_run(former, "wait"));
+    let (call, started) = (Call::start(locker.lock("k").wait(PATIENCE)).await, Instant::now());
 
     set.sentinels()[0].kill();
     call.finish().await.unwrap();
-    assert!(times_run(former, "wait") > waits, "it was trusted at once");
+    assert!(started.elapsed() >= SOONEST_CONFIRMATION, "it was trusted at once");
 }
 
 /// As one does that was reset while it was cut off with that primary.
@@ -183,6 +189,7 @@ async fn a_majority_leads_back_from_a_dead_heir_to_a_primary_that_must_be_confir
 async fn a_sentinel_that_knows_no_replica_does_not_speak_for_the_others() {
     let (set, replaced) = (patient_sentinels(1, &Server::config(), Server::config()), Server::start());
     let heir = set.failover();
+    set.nodes()[0].kill();
     let [forgetful, others @ ..] = set.sentinels() else { panic!("a set has three Sentinels") };
     forgetful.run(&["ACL", "SETUSER", "default", "-publish"]);
     forgetful.run(&["SENTINEL", "REMOVE", Sentinel::NAME]);
@@ -190,29 +197,47 @@ async fn a_sentinel_that_knows_no_replica_does_not_speak_for_the_others() {
 
     others.iter().for_each(Server::freeze);
     let holder = async { Call::holding(connect(set.url()).await.lock("k").wait(PATIENCE)).await };
-    let (holder, ()) = tokio::join!(holder, async {
+    let (holder, resumed_at) = tokio::join!(holder, async {
         sleep(A_WHILE).await;
+        let resumed_at = Instant::now();
         others.iter().for_each(Server::resume);
+        resumed_at
     });
+    assert!(resumed_at.elapsed() >= SOONEST_CONFIRMATION, "a promotion before the start made the heir exempt");
     assert_eq!(times_run(&replaced, "set") + times_run(&replaced, "evalsha"), 0);
     assert!(heir.query::<bool>(&["EXISTS", "lock:k"]));
     holder.finish().await.unwrap();
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn an_heir_that_has_restarted_unseen_needs_a_replica() {
-    let set = patient_sentinels(1, &Server::config(), Server::config().set(APP_USER));
+/// A locker that has never written, and hears of a failover afterwards, from too few Sentinels to confirm the heir.
+async fn miss_a_failover(set: &Sentinel, meanwhile: fn(&Server)) -> Locker {
     let (locker, former, heir) = (connect(set.url() + APP_LOGIN).await, set.primary(), set.replicas()[0]);
+    for sentinel in set.sentinels() {
+        let has_asked = |client: &str| client.contains("user=app") && client.contains("cmd=sentinel");
+        wait_until("the locker to ask", || sentinel.query::<String>(&["CLIENT", "LIST"]).lines().any(has_asked));
+    }
     let [leader, others @ ..] = set.sentinels() else { panic!("a set has three Sentinels") };
-    others.iter().for_each(Server::kill);
     leader.run(&["ACL", "SETUSER", "app", "-@all"]);
-    promote(&set, heir);
+    others.iter().for_each(Server::kill);
+    promote(set, heir);
     former.kill();
-    heir.restart();
+    meanwhile(heir);
 
     leader.run(&["ACL", "SETUSER", "app", "+@all"]);
     wait_for_a_locker(heir);
-    assert_unacknowledged(&locker, "k", secs(2)).await;
+    locker
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_heir_that_has_never_had_a_replica_is_exempt_even_for_an_idle_process() {
+    let set = patient_sentinels(1, &Server::config(), Server::config().set(APP_USER));
+    take_promptly(&miss_a_failover(&set, |_| {}).await, "k").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_heir_that_has_restarted_unseen_needs_a_replica() {
+    let set = patient_sentinels(1, &Server::config(), Server::config().set(APP_USER));
+    assert_unacknowledged(&miss_a_failover(&set, Server::restart).await, "k", secs(2)).await;
 }
 
 /// The leader's word is needed for a majority, and it waits for the other replica to follow.
