@@ -107,3 +107,27 @@ impl<'a> Opinions<'a> {
 fn confirms(claim: &Primary, asked_at: Moment, silent_since: Moment) -> bool {
     matches!(claim.verdict, Verdict::Heard(ago) if silent_since < asked_at - ago || claim.replicas <= Replicas::Down)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_answer_has_no_vote_but_its_primary_is_still_named() {
+        let address = Address::Tcp { host: "127.0.0.1".to_owned(), port: 1 };
+        let claim = Primary {
+            address: address.clone(),
+            epoch: 1,
+            slots: vec![0..=0],
+            verdict: Verdict::Heard(Duration::ZERO),
+            replicas: Replicas::None,
+        };
+        let view = View { voter: Some("a".to_owned()), voters: 1, primaries: vec![claim], peers: Vec::new() };
+        let asked_at = Moment(0);
+        for (now, has_vote) in [(asked_at, true), (asked_at + VIEW_LIFE, false)] {
+            let opinions = Opinions::gather([(asked_at, &view)].into_iter(), now);
+            assert_eq!(opinions.majority(&address, |_, _| true), has_vote);
+            assert!(opinions.primaries().contains(&address));
+        }
+    }
+}
