@@ -141,6 +141,14 @@ async fn dead_sentinels_hold_up_nobody() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_primary_without_replicas_is_used_though_a_sentinel_never_answers() {
+    let set = patient_sentinels(0, &Server::config(), Server::config());
+    set.sentinels()[0].freeze();
+    let locker = tokio::time::timeout(PATIENCE, connect(set.url())).await.expect("connecting must end");
+    take_promptly(&locker, "k").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_failover_is_followed_through_sentinels_that_the_url_does_not_name() {
     let set = patient_sentinels(1, &Server::config(), Server::config());
     let seed = &set.sentinels()[0];
