@@ -213,6 +213,14 @@ fn a_death_excuses_a_repeat_only_before_the_marker_and_after_the_lease() {
 }
 
 #[test]
+fn a_partition_of_another_shard_excuses_a_repeat_only_for_the_worker_that_it_strands() {
+    let cut_off = history().once(1, 1, 0).fault(Fault::Server(Shard(1), ServerFault::Partition), 5, 1050);
+    let stranded = |worker| cut_off.clone().at(6, Event::Stranded(Worker(worker))).once(2, 2, 1100);
+    stranded(1).shows(&[], &[MarkerNotWritten]);
+    stranded(2).shows(&[RepeatedOnce], &[]);
+}
+
+#[test]
 fn a_stall_excuses_a_repeat_only_if_the_call_outlasted_its_lease() {
     let repeated = history().once(1, 1, 0).once(2, 2, 1100);
     repeated.clone().returned(1, 1200, Outcome::Lost).shows(&[], &[MarkerNotWritten]);
