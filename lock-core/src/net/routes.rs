@@ -69,6 +69,7 @@ impl Routes {
     /// dead primary that nobody names any more, as when a deployment has been rebuilt.
     pub fn consider(&mut self, claim: &Primary, opinions: &Opinions<'_>, store: &Arc<RedisStore>) {
         let settled = self.nodes.get(&claim.address).and_then(|known| known.settled.as_ref());
+        // A Sentinel's claim is cheap to take in again, and may list replicas that its first did not.
         if store.layout.clustered
             && settled.is_some_and(|(epoch, slots)| *epoch == claim.epoch && *slots == claim.slots)
         {
