@@ -29,64 +29,41 @@
 //!
 //! The features are `tls` (on by default), `serde` for `replay`, and `metrics`.
 
-// In the order in which a call passes through them.
-mod locker;
-
-mod context;
-
-mod key;
-
-mod lock;
-
-pub mod kind;
-
-mod terms;
+// Each layer uses only those after it, and the two stores use only `store`. See docs/architecture.md.
+mod api;
 
 mod call;
 
-mod lease;
+mod driver;
 
-mod guard;
-
-mod engine;
-
-mod table;
+mod machine;
 
 mod store;
 
-mod net;
-
-mod watchdog;
-
-// What all of those lean on.
-mod builder;
-mod clock;
-mod controls;
-mod error;
-mod home;
-mod inspect;
-mod observe;
-mod settings;
-mod timing;
+mod memory;
+mod redis;
 
 #[doc(hidden)]
-#[path = "private.rs"]
+#[path = "api/private.rs"]
 pub mod __private;
+#[doc(hidden)]
+#[path = "api/simulation.rs"]
+pub mod __simulation;
 
 pub use lock_macros::distributed_lock;
 
-pub use crate::builder::Builder;
-pub use crate::context::{DefaultGuard, current};
-pub use crate::controls::{Controls, Simulated};
-pub use crate::error::LockError;
-pub use crate::guard::Guard;
-pub use crate::inspect::{Foreign, Holder, HolderState, LockInfo, Waiter};
-pub use crate::key::Key;
-pub use crate::lease::Lease;
-pub use crate::lock::Lock;
-pub use crate::locker::Locker;
-pub use crate::settings::Credentials;
-pub use crate::terms::{Mode, OnLost};
+pub use crate::api::builder::Builder;
+pub use crate::api::context::{DefaultGuard, current};
+pub use crate::api::controls::{Controls, Simulated};
+pub use crate::api::error::LockError;
+pub use crate::api::guard::Guard;
+pub use crate::api::key::Key;
+pub use crate::api::kind;
+pub use crate::api::lease::Lease;
+pub use crate::api::lock::Lock;
+pub use crate::api::locker::Locker;
+pub use crate::redis::Credentials;
+pub use crate::store::{Foreign, Holder, HolderState, LockInfo, Mode, OnLost, Waiter};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

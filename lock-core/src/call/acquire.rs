@@ -2,30 +2,39 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
 use smallvec::SmallVec;
-use tracing::Instrument;
 
-use super::holding::{Holding, Seats};
-use super::turn::turn;
-use super::{Plan, reentry};
-use crate::clock::Timer;
-use crate::engine::Store;
-use crate::lease::{Lease, Part, Watcher};
-use crate::observe::Site;
-use crate::store::{Fault, IfBusy, Lane, Stamp, Stored};
-use crate::table::{Ending, Refusal, Standing};
-use crate::terms::Terms;
-use crate::timing::{self, Moment};
-use crate::{Key, LockError, Locker, context};
+use super::frame::{Frame, HeldKey};
+use super::holding::Holding;
+use super::reentry;
+use super::seats::Seats;
+use super::wait::wait;
+use super::watcher::Watcher;
+use crate::driver::{Driver, Timer, report};
+use crate::machine::{Ending, LeaseState, Patience, Refusal, Site};
+use crate::store::{Events, Fault, Lane, Moment, OnLost, SILENCE, Stamp, Terms};
 
-const MAX_KEYS: usize = 1024;
+pub(crate) const MAX_KEYS: usize = 1024;
 /// While keys turn out to be free, each round trip tries this many times more of them.
 const WINDOW_GROWTH: usize = 8;
+
+/// All that a call asks for, checked.
+pub(crate) struct Order {
+    /// Sorted and distinct: from 1 to `MAX_KEYS`.
+    pub keys: SmallVec<[Arc<str>; 1]>,
+    /// Where in `keys` the first key written is.
+    pub first: usize,
+    pub terms: Terms,
+    pub wait: Duration,
+    pub on_lost: OnLost,
+    pub reentry: Reentry,
+    pub site: Site,
+}
 
 /// Whether a call may go in on a key that an enclosing call holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,236 +43,190 @@ pub(crate) enum Reentry {
     Never,
 }
 
-/// Why the body will not start, with the result to replay if there is one.
+/// Why the body will not start.
 pub(crate) struct Denial {
-    pub error: LockError,
-    pub stored: Stored,
+    pub key: Arc<str>,
+    pub refusal: Refusal,
+    pub waited: Duration,
 }
 
-impl From<LockError> for Denial {
-    fn from(error: LockError) -> Self {
-        Self { error, stored: None }
+pub(crate) async fn acquire(driver: Arc<Driver>, order: &Order) -> Result<Holding, Denial> {
+    let first_key = &order.keys[order.first];
+    if let Err(fault) = driver.refuse_if_forked() {
+        return Err(Denial { key: first_key.clone(), refusal: Refusal::Failed(fault), waited: Duration::ZERO });
     }
-}
-
-fn deny(refusal: Refusal, key: &str) -> Denial {
-    let busy = |cause| LockError::Busy { key: key.to_owned(), cause };
-    match refusal {
-        Refusal::Busy => busy("it stayed taken for the whole wait".to_owned()),
-        Refusal::TooManyWaiters(limit) => busy(format!("{limit} calls already wait for it (max_waiters)")),
-        Refusal::Failed(fault) => LockError::from(fault).about(key),
-        Refusal::OtherPermits(theirs) => {
-            LockError::invalid(format!("its holders use permits = {theirs}; every caller must name the same number"))
-                .about(key)
-        }
-        Refusal::ShuttingDown => LockError::ShuttingDown,
-        Refusal::Done(stored) => return Denial { error: LockError::AlreadyDone { key: key.to_owned() }, stored },
+    if let Some(starting) = driver.store.starting() {
+        starting.await;
     }
-    .into()
-}
-
-pub(crate) async fn acquire(mut plan: Plan, reentry: Reentry) -> Result<Holding, Denial> {
-    let site = Site { function: plan.function, template: plan.keys.first().map_or("", |key| key.template) };
-    let (locker, first) = prepare(&mut plan).inspect_err(|error| site.refused(error, Duration::ZERO))?;
-    let engine = locker.engine;
-    if let Store::Redis(store) = &engine.store
-        && !store.is_ready()
-    {
-        Box::pin(store.ready()).await;
-    }
-    let asked = engine.stamp();
+    let began = driver.stamp();
     let mut attempt = Attempt {
-        keys: &plan.keys,
-        first,
-        terms: plan.terms,
-        site,
-        give_up_at: asked.at + plan.wait,
-        time: asked,
-        enclosing: context::current().filter(|_| reentry == Reentry::Allowed),
-        seats: Seats::new(engine),
+        order,
+        began_at: began.at,
+        now: began,
+        enclosing: Frame::current().filter(|_| order.reentry == Reentry::Allowed),
+        seats: Seats::new(driver),
     };
-    let key = &plan.keys[first].text;
     let result = {
-        let lease = pin!(attempt.lease());
-        lease.instrument(site.wait_span(key)).await
+        let span = report::waiting(order.site, first_key);
+        let mut lease = pin!(attempt.get_lease());
+        poll_fn(|cx| span.in_scope(|| lease.as_mut().poll(cx))).await
     };
     match result {
-        Ok(lease) => {
-            let span = site.acquired(key, lease.token(), attempt.time.at - asked.at);
-            Ok(Holding::new(lease, attempt.seats, site, span, plan.on_lost, attempt.time.at))
+        Ok(frame) => {
+            let span = report::acquired(order.site, first_key, frame.token(), attempt.now.at - began.at);
+            Ok(Holding::new(frame, attempt.seats, order.site, span, order.on_lost, attempt.now.at))
         }
         Err(denial) => {
-            let time = attempt.seats.engine.stamp();
-            attempt.seats.leave(&Ending::Unused, Lane::Caller, time);
-            if !matches!(denial.error, LockError::Unavailable { .. }) {
+            let now = attempt.seats.driver.stamp();
+            attempt.seats.leave(&Ending::Unused, Lane::Caller, now);
+            let is_unreachable = matches!(denial.refusal, Refusal::Failed(Fault::Passing(_) | Fault::Rerouted));
+            if !is_unreachable {
                 poll_fn(|cx| attempt.seats.poll_released(cx, |_| {})).await;
             }
-            site.refused(&denial.error, time.at - asked.at);
             Err(denial)
         }
     }
 }
 
-/// Checks the plan and sorts its keys. Returns the locker, and where the first key written went.
-fn prepare(plan: &mut Plan) -> Result<(Locker, usize), LockError> {
-    if plan.keys.is_empty() {
-        return Err(LockError::invalid("there are no keys to lock; is a collection empty?"));
-    }
-    plan.keys.iter().try_for_each(Key::validate)?;
-    let mut first = 0;
-    if plan.keys.len() > 1 {
-        let written_first = plan.keys[0].text.clone();
-        plan.keys.sort_unstable_by(|a, b| a.text.cmp(&b.text));
-        plan.keys.dedup();
-        first = plan.keys.partition_point(|key| key.text < written_first);
-    }
-    let subject = &plan.keys[first].text;
-    let invalid = |cause| LockError::invalid(cause).about(subject);
-    if plan.keys.len() > MAX_KEYS {
-        return Err(invalid(format!("a call takes at most {MAX_KEYS} keys, not {}", plan.keys.len())));
-    }
-    plan.terms.validate().map_err(invalid)?;
-    let locker = plan.locker.take().map_or_else(Locker::current, Ok).map_err(|error| error.about(subject))?;
-    Ok((locker, first))
-}
-
 struct Attempt<'a> {
-    keys: &'a [Key],
-    first: usize,
-    terms: Terms,
-    site: Site,
-    give_up_at: Moment,
+    order: &'a Order,
+    began_at: Moment,
     /// Read anew after each wait. The check before the body is polled reads the clock itself.
-    time: Stamp,
-    enclosing: Option<Lease>,
+    now: Stamp,
+    enclosing: Option<Arc<Frame>>,
     seats: Seats,
 }
 
 impl Attempt<'_> {
+    fn give_up_at(&self) -> Moment {
+        self.began_at + self.order.wait
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        self.give_up_at() <= self.now.at
+    }
+
+    fn denial(&self, key: &Arc<str>, refusal: Refusal) -> Denial {
+        Denial { key: key.clone(), refusal, waited: self.seats.driver.platform.now() - self.began_at }
+    }
+
+    fn held_by_enclosing_call(&self, key: &str) -> Option<&HeldKey> {
+        self.enclosing.as_ref()?.find(key, &self.seats.driver)
+    }
+
     /// A lease that a body may start on. A key lost on the way there means starting over.
-    async fn lease(&mut self) -> Result<Lease, Denial> {
+    async fn get_lease(&mut self) -> Result<Arc<Frame>, Denial> {
         loop {
-            let parts = self.take_keys().await?;
-            let lease = Lease::new(self.seats.engine.clone(), parts, self.first as u16, self.enclosing.clone());
-            let (standing, seat) = lease.standing(self.time);
-            let key = &seat.key.text;
-            let standing = match standing {
-                Standing::InDoubt { .. } => Box::pin(self.settled(&lease)).await,
-                standing => standing,
-            };
-            let cause = match standing {
-                Standing::Held { .. } => {
-                    self.limit_hold(&lease);
-                    return Ok(lease);
-                }
-                Standing::InDoubt { .. } => "the connection broke just after the lock was granted".to_owned(),
-                Standing::Lost(loss) => format!("the lock was lost as soon as it was taken: {loss}"),
-            };
-            if self.give_up_at <= self.time.at || self.held_by_enclosing_call(key).is_some() {
-                return Err(deny(Refusal::Failed(Fault::passing(cause)), key));
+            let keys = self.take_keys().await?;
+            let frame = Frame::new(self.seats.driver.clone(), keys, self.order.first as u16, self.enclosing.clone());
+            let (mut state, seat) = frame.worst_state(self.now, None);
+            if matches!(state, LeaseState::InDoubt { .. }) {
+                state = Box::pin(self.wait_out_doubt(&frame)).await;
             }
-            self.seats.leave_from(0, &Ending::Unused, Lane::Caller, self.time);
-            self.seats.seats.clear();
-            self.seats.passes.clear();
+            let cause = match state {
+                LeaseState::Held { .. } => {
+                    self.start_max_hold(&frame);
+                    return Ok(frame);
+                }
+                LeaseState::InDoubt { .. } => "the connection broke just after the lock was granted".to_owned(),
+                LeaseState::Lost(loss) => format!("the lock was lost as soon as it was taken: {loss}"),
+            };
+            if self.is_out_of_time() || self.held_by_enclosing_call(&seat.key.text).is_some() {
+                return Err(self.denial(&seat.key.text, Refusal::Failed(Fault::passing(cause))));
+            }
+            self.seats.start_over(self.now);
         }
     }
 
-    /// Waits for a doubt to end, for a little longer than `wait` if need be.
-    async fn settled(&mut self, lease: &Lease) -> Standing {
-        let (mut watcher, mut timer) = (Watcher::new(lease.clone()), Timer::default());
-        let (clock, until) = (self.seats.engine.clock, self.give_up_at.max(self.time.at + timing::SILENCE));
-        let standing = poll_fn(|cx| match watcher.poll(cx) {
-            doubt @ Standing::InDoubt { .. } => timer.poll(clock, until, cx).map(|()| doubt),
+    /// Waits for a little longer than `wait` if need be.
+    async fn wait_out_doubt(&mut self, frame: &Arc<Frame>) -> LeaseState {
+        let until = self.give_up_at().max(self.now.at + SILENCE);
+        let mut watcher = Watcher::new(frame.clone());
+        let mut timer = Timer::default();
+        let state = poll_fn(|cx| match watcher.poll(cx) {
+            doubt @ LeaseState::InDoubt { .. } => timer.poll(&*frame.driver.platform, until, cx).map(|()| doubt),
             settled => Poll::Ready(settled),
         })
         .await;
-        self.time = self.seats.engine.stamp();
-        standing
+        self.now = self.seats.driver.stamp();
+        state
     }
 
-    fn limit_hold(&self, lease: &Lease) {
-        let Some(ends_at) = self.terms.max_hold.map(|most| self.time.at + most.get()) else { return };
-        lease.end_at(ends_at);
-        for seat in self.seats.seats.iter().filter(|seat| !seat.has_left()) {
-            self.seats
-                .engine
-                .apply(&seat.key, Lane::Caller, self.time, |entry, step| entry.limit_hold(seat, ends_at, step));
+    fn start_max_hold(&self, frame: &Frame) {
+        let Some(most) = self.order.terms.max_hold else { return };
+        let ends_at = self.now.at + most.get();
+        frame.limit_hold(ends_at);
+        for seat in &self.seats.seats {
+            frame.driver.apply(&seat.key, Lane::Caller, self.now, |state, step| state.limit_hold(seat, ends_at, step));
         }
-    }
-
-    fn held_by_enclosing_call(&self, key: &str) -> Option<&Part> {
-        self.enclosing.as_ref()?.part(key, Some(&self.seats.engine))
     }
 
     /// Only ever waits for a key while holding none that sorts after it, so calls cannot
     /// deadlock. Between waits it tries a window of keys at once, keeping those up to the
     /// first that is taken.
-    async fn take_keys(&mut self) -> Result<SmallVec<[Part; 1]>, Denial> {
-        for key in self.keys {
-            if let Some(held) = self.held_by_enclosing_call(&key.text) {
-                reentry::check(&self.terms, held.mode).map_err(|error| error.about(&key.text))?;
+    async fn take_keys(&mut self) -> Result<SmallVec<[HeldKey; 1]>, Denial> {
+        let Order { keys, terms, .. } = self.order;
+        for key in keys {
+            if let Some(held) = self.held_by_enclosing_call(key) {
+                reentry::check(terms, held.mode).map_err(|fault| self.denial(key, Refusal::Failed(fault)))?;
             }
         }
+        let mut taken = SmallVec::with_capacity(keys.len());
         // The first key alone, so that the call takes its place in that queue at once.
-        let (mut parts, mut window) = (SmallVec::with_capacity(self.keys.len()), 1);
-        while let rest @ [next, ..] = &self.keys[parts.len()..] {
-            let count =
-                rest.iter().take(window).take_while(|key| self.held_by_enclosing_call(&key.text).is_none()).count();
+        let mut window = 1;
+        while let rest @ [next, ..] = &keys[taken.len()..] {
+            let count = rest.iter().take(window).take_while(|key| self.held_by_enclosing_call(key).is_none()).count();
             if count == 0 {
-                parts.push(Box::pin(self.reenter(next)).await?);
-                self.time = self.seats.engine.stamp();
+                taken.push(Box::pin(self.reenter(next)).await?);
+                self.now = self.seats.driver.stamp();
                 continue;
             }
+            let queues = count == 1 && !self.is_out_of_time();
+            let patience = if queues { Patience::Waiting } else { Patience::OneAttempt };
+            let give_up_at = if queues { self.give_up_at() } else { Moment::NEVER };
             let first_seat = self.seats.seats.len();
-            let if_busy = if count == 1 && self.time.at < self.give_up_at { IfBusy::Queue } else { IfBusy::GiveUp };
-            rest[..count].iter().for_each(|key| self.join(key, if_busy));
+            for key in &rest[..count] {
+                self.seats.join(key, *terms, self.order.site, patience, self.now);
+            }
             window = (window * WINDOW_GROWTH).min(MAX_KEYS);
             for index in first_seat..first_seat + count {
                 let seat = &self.seats.seats[index];
-                let give_up_at = if if_busy == IfBusy::Queue { self.give_up_at } else { Moment::NEVER };
-                match turn(&self.seats.engine, seat, give_up_at, &mut self.time).await {
-                    Ok(token) => parts.push(Part::new(seat.clone(), self.terms.mode, token)),
-                    Err(refusal) if count == 1 => return Err(deny(refusal, &seat.key.text)),
-                    Err(refusal @ Refusal::Failed(_)) if self.give_up_at <= self.time.at => {
-                        return Err(deny(refusal, &seat.key.text));
+                let refusal = match wait(&self.seats.driver, seat, give_up_at, &mut self.now).await {
+                    Ok(token) => {
+                        taken.push(HeldKey::new(seat.clone(), terms.mode, token));
+                        continue;
                     }
-                    Err(_) => {
-                        self.seats.leave_from(index, &Ending::Unused, Lane::Caller, self.seats.engine.stamp());
-                        window = 1;
-                        break;
-                    }
+                    Err(refusal) => refusal,
+                };
+                if count == 1 || matches!(refusal, Refusal::Failed(_)) && self.is_out_of_time() {
+                    return Err(self.denial(&seat.key.text, refusal));
                 }
+                self.seats.give_back(index, self.seats.driver.stamp());
+                window = 1;
+                break;
             }
         }
-        Ok(parts)
+        Ok(taken)
     }
 
-    fn join(&mut self, key: &Key, if_busy: IfBusy) {
-        let Seats { engine, seats, .. } = &mut self.seats;
-        engine.apply(&engine.table.key(key.text.clone()), Lane::Caller, self.time, |entry, step| {
-            let seat = entry.seat(self.terms, self.site, if_busy, step);
-            entry.join(&seat, step);
-            seats.push(seat);
-        });
-    }
-
-    async fn reenter(&mut self, key: &Key) -> Result<Part, Denial> {
-        let (engine, mode) = (&self.seats.engine, self.terms.mode);
-        let busy = || deny(Refusal::Busy, &key.text);
-        let held = self.held_by_enclosing_call(&key.text).ok_or_else(busy)?;
+    async fn reenter(&mut self, key: &Arc<str>) -> Result<HeldKey, Denial> {
+        let driver = &self.seats.driver;
+        let mode = self.order.terms.mode;
+        let busy = || self.denial(key, Refusal::Busy);
+        let held = self.held_by_enclosing_call(key).ok_or_else(busy)?;
         let pass = match held.gate.try_pass(mode) {
-            Some(pass) => Some(pass),
+            Some(pass) => pass,
             None => {
-                let (timeout, stopped) = (pin!(engine.clock.sleep_until(self.give_up_at)), pin!(engine.stopped()));
-                match select(pin!(held.gate.pass(mode)), select(timeout, stopped)).await {
-                    Either::Left((pass, _)) => pass,
-                    Either::Right((Either::Left(_), _)) => None,
-                    Either::Right((Either::Right(_), _)) => return Err(LockError::ShuttingDown.into()),
+                let timeout = driver.platform.sleep_until(self.give_up_at());
+                match select(pin!(held.gate.pass(mode)), select(timeout, pin!(driver.stopping()))).await {
+                    Either::Left((pass, _)) => pass.ok_or_else(busy)?,
+                    Either::Right((Either::Left(_), _)) => return Err(busy()),
+                    Either::Right((Either::Right(_), _)) => return Err(self.denial(key, Refusal::ShuttingDown)),
                 }
             }
         };
-        let part = held.nested(mode);
-        self.seats.passes.push(pass.ok_or_else(busy)?);
-        Ok(part)
+        let nested = held.nested(mode);
+        self.seats.passes.push(pass);
+        Ok(nested)
     }
 }

@@ -5,15 +5,14 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::LockError;
-use crate::terms::{Mode, Terms};
+use crate::store::{Fault, Mode, Terms};
 
 /// An exclusive sibling takes all of them, a shared one takes one.
 const SHARES: u32 = 1 << 24;
 
 /// Orders the calls nested directly in one call, on one of its keys.
 #[derive(Debug, Default)]
-pub(crate) struct Gate(OnceLock<Arc<Semaphore>>);
+pub(super) struct Gate(OnceLock<Arc<Semaphore>>);
 
 /// Lets a nested call in for as long as it is kept.
 pub(super) type Pass = OwnedSemaphorePermit;
@@ -36,7 +35,7 @@ impl Gate {
 }
 
 /// Refuses a nested call that asks for more than is held: it could only wait for itself.
-pub(super) fn check(terms: &Terms, held: Mode) -> Result<(), LockError> {
+pub(super) fn check(terms: &Terms, held: Mode) -> Result<(), Fault> {
     let more = if terms.once.is_some() {
         "`once`".to_owned()
     } else if terms.min_hold.is_some() {
@@ -46,7 +45,7 @@ pub(super) fn check(terms: &Terms, held: Mode) -> Result<(), LockError> {
     } else {
         return Ok(());
     };
-    Err(LockError::invalid(format!(
+    Err(Fault::lasting(format!(
         "a nested call asks for {more}, but an enclosing call holds the key as {held}; ask for it on the outer call"
     )))
 }

@@ -1,174 +1,105 @@
-//! What the local table asks of a store, and what it hears back.
+//! What the driver asks of a store, and what a store tells the driver.
 //!
-//! Every request gets exactly one answer. Trying again is the table's job.
+//! This folder is the vocabulary of all the others, and uses none of them.
 
-pub(crate) mod memory;
+mod fault;
+mod info;
+mod platform;
+mod request;
+mod terms;
+mod time;
 
-use std::ops::Range;
+use std::any::Any;
+use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use crate::LockError;
-use crate::table::TableKey;
-use crate::terms::Mode;
-use crate::timing::Moment;
+pub(crate) use self::fault::{Fault, Reach};
+pub use self::info::{Foreign, Holder, HolderState, LockInfo, Waiter};
+pub use self::platform::{Executor, Identity, Platform, Sleep, Task};
+pub(crate) use self::request::{
+    Acquire, Action, Answer, Confirmation, Granted, HashedKey, IfBusy, Lane, Marker, Owner, RESERVED, Renew, Request,
+    Stored, WakeUp,
+};
+pub(crate) use self::terms::{DEFAULT_MAX_WAITERS, TURN, TURN_CALLS, Terms};
+pub use self::terms::{Mode, OnLost};
+pub use self::time::Moment;
+pub(crate) use self::time::{Generation, Length, QUEUE_LIFE, RECORD_TOKEN_AFTER, SILENCE, Stamp};
 
-/// Names one attempt at a key and the hold that comes of it. Never reused by a locker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Owner(pub u64);
+/// The result of something that a store does in its own time.
+pub(crate) type Later<'a, T> = Pin<Box<dyn Future<Output = T> + Send + Sync + 'a>>;
 
-/// Counts broken connections. A lease confirmed in an earlier epoch is in doubt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Epoch(pub u64);
+/// A place that keeps holds, queues, markers and tokens. Every store promises that:
+///
+/// - **Each request gets exactly one answer,** if only `Failed`. Trying again is the machine's job.
+/// - **Holds on a key fit together,** as [`Mode::fits_beside`] says, and each lasts until its release or
+///   the deadline of its latest [`Confirmation`].
+/// - **Tokens rise.** Those of a grant are above those of every earlier grant of the key.
+/// - **Queued owners are served in order of arrival.**
+/// - **A request may be applied twice, or after it has failed.** Then an acquire neither ends nor revives
+///   its owner's hold, a renewal creates none, and a release touches no other owner's.
+/// - **A wake-up is only a hint.** If one can be lost, `Busy` says when to ask again without it.
+/// - **It calls [`Events::doubt`] before any further answer** once it may have missed the loss of a hold.
+/// - **It holds no lock while it calls [`Events`],** since an event may lead straight to a request.
+pub(crate) trait Store: Any + Send + Sync + fmt::Debug {
+    /// Called once, when [`Events`] can be delivered.
+    fn start(&self) {}
 
-/// When a request was sent.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Stamp {
-    pub at: Moment,
-    pub epoch: Epoch,
-}
+    /// Hands the request back if it has an answer at once. Otherwise that goes to [`Events::answer`].
+    fn send(&self, request: Request, lane: Lane, now: Stamp) -> Option<(Request, Answer)>;
 
-/// Whose runtime carries a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
-    /// The current one, which saves crossing threads.
-    Caller,
-    /// The library's, which is always running.
-    Home,
-}
-
-#[derive(Debug)]
-pub(crate) struct Request {
-    pub key: TableKey,
-    pub owner: Owner,
-    pub action: Action,
-}
-
-#[derive(Debug)]
-pub(crate) enum Action {
-    Acquire(Acquire),
-    Renew {
-        token: i64,
-        lease: Duration,
-    },
-    /// Ends a hold or a wait. `token` is the one that the store has recorded, else 0.
-    Release {
-        token: i64,
-    },
-    /// A release that leaves the rest of a `min_hold` behind, and the marker if there is one.
-    Finish {
-        marker: Option<Marker>,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Acquire {
-    pub mode: Mode,
-    pub lease: Duration,
-    pub tokens: usize,
-    pub min_hold: Option<Duration>,
-    pub once: bool,
-    pub replay: bool,
-    /// How many acquires this owner has sent before.
-    pub round: u32,
-    pub if_busy: IfBusy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum IfBusy {
-    GiveUp,
-    /// Gives up too, and no call hears why: it is a try at one more permit.
-    Forget,
-    Queue,
-}
-
-/// The result of a `once` call as the store keeps it, if it could be kept.
-pub(crate) type Stored = Option<Arc<[u8]>>;
-
-#[derive(Clone, Debug)]
-pub(crate) struct Marker {
-    pub value: Stored,
-    pub life: Duration,
-}
-
-#[derive(Debug)]
-pub(crate) enum Answer {
-    Granted(Granted),
-    Busy {
-        stamp: Stamp,
-        /// Whether the store keeps a place for this owner, and will pass the lock on to it.
-        queued: bool,
-        retry_in: Duration,
-    },
-    Done(Stored),
-    OtherPermits(u32),
-    Renewed(Stamp),
-    Gone,
-    Revoked,
-    Released,
-    Failed(Fault, Reach),
-}
-
-#[derive(Debug)]
-pub(crate) struct Granted {
-    pub stamp: Stamp,
-    pub tokens: Range<i64>,
-    /// The token that `inspect` would show, else 0.
-    pub recorded: i64,
-}
-
-/// A wake-up: the lock has passed to `owner`, or its hold was revoked.
-#[derive(Debug)]
-pub(crate) struct Push {
-    pub owner: Owner,
-    /// The request that it answers.
-    pub round: u32,
-    /// Empty if the owner has to claim.
-    pub tokens: Range<i64>,
-}
-
-/// How far a failed request got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reach {
-    Unsent,
-    /// The server has dealt with it, perhaps in part.
-    Answered,
-    /// It may have been applied, or may be yet.
-    Unknown,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Fault {
-    /// Worth trying again after a pause.
-    Passing(Arc<str>),
-    /// Will not go away until someone changes a setting.
-    Lasting(Arc<str>),
-    /// The request's link was given up, through no fault of the request: send it again now.
-    Rerouted,
-}
-
-impl Fault {
-    pub fn passing(cause: impl Into<Arc<str>>) -> Self {
-        Self::Passing(cause.into())
+    /// `Some` while the store is still looking for its servers for the first time.
+    fn starting(&self) -> Option<Later<'_, ()>> {
+        None
     }
 
-    pub fn lasting(cause: impl Into<Arc<str>>) -> Self {
-        Self::Lasting(cause.into())
-    }
+    /// Fails if the store cannot be reached, or cannot keep locks.
+    fn check(&self) -> Later<'_, Result<(), Fault>>;
 
-    pub fn cause(&self) -> &str {
-        match self {
-            Self::Passing(cause) | Self::Lasting(cause) => cause,
-            Self::Rerouted => "the connection was replaced",
-        }
-    }
+    fn inspect<'a>(&'a self, key: &'a HashedKey) -> Later<'a, Result<LockInfo, Fault>>;
+
+    /// Sorted by key. In the pattern `*` is any text and `?` is any one character.
+    fn list<'a>(&'a self, pattern: &'a str) -> Later<'a, Result<Vec<LockInfo>, Fault>>;
+
+    /// Has the renewals of the hold with this token answered `Revoked`, and wakes its owner.
+    fn revoke<'a>(&'a self, key: &'a HashedKey, token: i64) -> Later<'a, Result<bool, Fault>>;
+
+    /// Removes the key's marker.
+    fn forget<'a>(&'a self, key: &'a HashedKey) -> Later<'a, Result<bool, Fault>>;
+
+    /// Called by the watchdog every [`BEAT`], to look after connections.
+    fn beat(&self) {}
+
+    /// Ends its tasks and connections. No request follows.
+    fn close(&self) {}
 }
 
-impl From<Fault> for LockError {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Lasting(_) => Self::invalid(fault.cause()),
-            _ => Self::Unavailable { key: None, cause: fault.cause().to_owned() },
-        }
-    }
+/// How often [`Store::beat`] is called.
+pub(crate) const BEAT: std::time::Duration = std::time::Duration::from_millis(100);
+
+/// What a store tells the driver. It may do so on any thread, and no method blocks or runs user code.
+pub(crate) trait Events: Send + Sync {
+    /// Read just before a request is sent, to date its [`Confirmation`].
+    fn stamp(&self) -> Stamp;
+
+    fn answer(&self, request: &Request, answer: Answer, lane: Lane, now: Stamp);
+
+    fn wake_up(&self, key: Arc<str>, wake_up: WakeUp, lane: Lane);
+
+    /// Whatever refused an acquire, on any key, may have passed.
+    fn wake_all(&self);
+
+    /// Starts a new [`Generation`]: no body runs until its hold is confirmed again.
+    fn doubt(&self);
+
+    fn report(&self, server: String, news: ServerNews);
+}
+
+/// What an operator should know about a server.
+#[derive(Debug)]
+pub(crate) enum ServerNews {
+    Disconnected(Fault),
+    Reconnected,
+    Replaced,
+    EvictionUnchecked,
 }

@@ -1,0 +1,128 @@
+//! Making a Redis locker.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use crate::driver::{Driver, System, Timekeeper, block_on};
+use crate::redis::{Dialer, Login, Network, RedisStore, Settings, Tcp};
+use crate::store::Platform;
+use crate::{Credentials, LockError, Locker};
+
+/// The settings of a Redis [`Locker`]. Each method overrides the URL query parameter of the
+/// same name.
+#[derive(Debug)]
+#[must_use = "a builder does nothing until it connects"]
+pub struct Builder(Result<Settings, LockError>);
+
+impl Builder {
+    pub(crate) fn new(url: &str) -> Self {
+        Self(Settings::from_url(url).map_err(LockError::invalid))
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        if let Ok(settings) = &mut self.0 {
+            change(settings);
+        }
+        self
+    }
+
+    /// Goes before every key; `lock:` by default, and may be empty.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        self.set(|settings| settings.prefix = prefix.into())
+    }
+
+    /// Accepts a server that may evict held locks when it is full. Off by default.
+    pub fn allow_eviction(self, allow: bool) -> Self {
+        self.set(|settings| settings.allow_eviction = allow)
+    }
+
+    /// How many replicas must acknowledge a grant, renewal or `once` marker. By default one
+    /// where the primary has replicas, else none.
+    pub fn replica_acks(self, replicas: u32) -> Self {
+        self.set(|settings| settings.replica_acks = Some(replicas))
+    }
+
+    /// Takes no locks on a server that started less than this long ago. Set it to the longest
+    /// ttl to outlast the holders that a restart made it forget. Zero by default.
+    pub fn restart_grace(self, grace: Duration) -> Self {
+        self.set(|settings| settings.restart_grace = grace)
+    }
+
+    /// How many calls of this process may wait for one key; 100,000 by default. Any more get
+    /// [`LockError::Busy`] at once.
+    pub fn max_waiters(self, limit: usize) -> Self {
+        self.set(|settings| settings.max_waiters = limit)
+    }
+
+    /// Asks `provider` for credentials at each new connection, so that they can rotate. It runs
+    /// on a tokio runtime of the library's, which all providers share.
+    pub fn credentials<F, E>(self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Display,
+    {
+        let provider = move || provider().map(|result| result.map_err(|error| error.to_string())).boxed();
+        self.set(|settings| settings.login = Login::Provider(Arc::new(provider)))
+    }
+
+    /// The credentials of the Sentinels themselves; none by default. The URL parameters are
+    /// `sentinel_username` and `sentinel_password`.
+    pub fn sentinel_credentials(self, credentials: Credentials) -> Self {
+        self.set(|settings| settings.sentinel_login = Login::Fixed(credentials))
+    }
+
+    /// Trusts the certificates in this PEM file instead of the system's roots.
+    pub fn tls_ca(self, certificates: impl Into<PathBuf>) -> Self {
+        self.set(|settings| settings.tls_files.ca = Some(certificates.into()))
+    }
+
+    /// Presents a client certificate, from PEM files that are read at each new connection.
+    /// The URL parameters are `tls_cert` and `tls_key`.
+    pub fn tls_identity(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.set(|settings| {
+            settings.tls_files.cert = Some(certificate.into());
+            settings.tls_files.key = Some(key.into());
+        })
+    }
+
+    /// Connects, and checks that the server is safe to keep locks on.
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Invalid`] for a bad URL or setting, wrong credentials or a server that may
+    /// evict; [`LockError::Unavailable`] if no server answers within 2 s.
+    pub async fn connect(self) -> Result<Locker, LockError> {
+        let locker = self.start()?;
+        locker.driver.store.check().await.map_err(LockError::failed)?;
+        Ok(locker)
+    }
+
+    /// [`connect`](Self::connect) for plain code.
+    ///
+    /// # Errors
+    ///
+    /// As for [`connect`](Self::connect).
+    pub fn connect_blocking(self) -> Result<Locker, LockError> {
+        block_on(self.connect())
+    }
+
+    /// A locker that connects in the background.
+    pub(crate) fn start(self) -> Result<Locker, LockError> {
+        self.start_on(System::on_real_time().map_err(LockError::failed)?, Arc::new(Tcp))
+    }
+
+    pub(crate) fn start_on(self, platform: Arc<dyn Platform>, network: Arc<dyn Network>) -> Result<Locker, LockError> {
+        let settings = self.0?;
+        settings.validate().map_err(LockError::invalid)?;
+        let max_waiters = settings.max_waiters;
+        let dialer = Dialer::new(&settings, platform.clone(), network).map_err(LockError::failed)?;
+        let driver = Driver::start(platform.clone(), Timekeeper::Watchdog, max_waiters, |events| {
+            RedisStore::new(settings, dialer, platform, events)
+        });
+        Ok(Locker { driver })
+    }
+}

@@ -1,0 +1,171 @@
+//! A Redis locker's settings. No `Debug` output here shows a password.
+
+mod url;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use crate::store::{DEFAULT_MAX_WAITERS, Fault};
+
+const MAX_PREFIX_BYTES: usize = 256;
+
+/// The part of a key that a cluster hashes instead of the whole.
+pub(crate) fn hash_tag(key: &str) -> Option<&str> {
+    Some(key.split_once('{')?.1.split_once('}')?.0).filter(|tag| !tag.is_empty())
+}
+
+/// A user name and password for Redis.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Credentials {
+    pub(crate) username: String,
+    pub(crate) password: String,
+}
+
+impl Credentials {
+    /// An empty `username` is the server's default user.
+    pub fn new(username: impl Into<String>, password: impl Into<String>) -> Self {
+        Self { username: username.into(), password: password.into() }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}
+
+/// Where credentials come from when a connection is made.
+#[derive(Clone)]
+pub(crate) enum Login {
+    Fixed(Credentials),
+    PasswordFile { username: String, path: PathBuf },
+    Provider(Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials, String>> + Send + Sync>),
+}
+
+impl Login {
+    /// Unless they are fixed, this reads a file or runs user code.
+    pub async fn credentials(&self) -> Result<Credentials, Fault> {
+        match self {
+            Self::Fixed(credentials) => Ok(credentials.clone()),
+            Self::PasswordFile { username, path } => match std::fs::read_to_string(path) {
+                Ok(password) => Ok(Credentials::new(username, password.trim_start_matches('\u{feff}').trim())),
+                Err(error) => Err(Fault::lasting(format!("cannot read password_file {path:?}: {error}"))),
+            },
+            Self::Provider(provider) => {
+                provider().await.map_err(|error| Fault::passing(format!("the credentials provider failed: {error}")))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("..")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Address {
+    Tcp { host: String, port: u16 },
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// Reads `host:port` as servers write it, where an IPv6 host has no brackets.
+    pub fn announced(host: &str, port: &str, announcer: &Self) -> Option<Self> {
+        let host = match (host, announcer) {
+            ("" | "?", Self::Tcp { host, .. }) => host,
+            _ => host.trim_matches(['[', ']']),
+        };
+        Some(Self::Tcp { host: host.to_owned(), port: port.parse().ok().filter(|port| *port != 0)? })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { host, port } if host.contains(':') => write!(formatter, "[{}]:{port}", host.escape_debug()),
+            Self::Tcp { host, port } => write!(formatter, "{}:{port}", host.escape_debug()),
+            Self::Unix(path) => write!(formatter, "{path:?}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Deployment {
+    Standalone,
+    Sentinel { master: String },
+    Cluster,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Transport {
+    Plain,
+    Tls,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TlsFiles {
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub deployment: Deployment,
+    /// The server, the Sentinels, or some of the cluster's nodes.
+    pub seeds: Vec<Address>,
+    pub transport: Transport,
+    pub tls_files: TlsFiles,
+    pub login: Login,
+    pub sentinel_login: Login,
+    pub database: u32,
+    pub prefix: String,
+    pub allow_eviction: bool,
+    /// `None` to follow the primary's replicas.
+    pub replica_acks: Option<u32>,
+    pub restart_grace: Duration,
+    pub max_waiters: usize,
+}
+
+impl Settings {
+    fn new(deployment: Deployment, transport: Transport) -> Self {
+        Self {
+            deployment,
+            seeds: Vec::new(),
+            transport,
+            tls_files: TlsFiles::default(),
+            login: Login::Fixed(Credentials::default()),
+            sentinel_login: Login::Fixed(Credentials::default()),
+            database: 0,
+            prefix: "lock:".to_owned(),
+            allow_eviction: false,
+            replica_acks: None,
+            restart_grace: Duration::ZERO,
+            max_waiters: DEFAULT_MAX_WAITERS,
+        }
+    }
+
+    pub fn validate(&self) -> Result<(), &'static str> {
+        if self.prefix.len() > MAX_PREFIX_BYTES {
+            Err("prefix is longer than 256 bytes")
+        } else if self.prefix.contains('{') && hash_tag(&self.prefix).is_none() {
+            Err("a { in prefix must open a whole hash tag, as in {app}:")
+        } else if self.max_waiters == 0 {
+            Err("max_waiters must be at least 1; for calls that never queue, use wait = \"0s\"")
+        } else if self.deployment == Deployment::Cluster && self.database != 0 {
+            Err("a cluster has only database 0")
+        } else if self.transport == Transport::Plain && self.tls_files != TlsFiles::default() {
+            Err("tls_ca, tls_cert and tls_key need a rediss URL")
+        } else if self.tls_files.cert.is_some() != self.tls_files.key.is_some() {
+            Err("tls_cert and tls_key go together")
+        } else {
+            Ok(())
+        }
+    }
+}

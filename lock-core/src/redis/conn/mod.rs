@@ -1,0 +1,21 @@
+//! The connections to one server. Which server that is, is for `topology` to say.
+
+mod acks;
+mod connection;
+mod dial;
+mod link;
+mod mailbox;
+mod network;
+mod node;
+mod server;
+mod session;
+mod shared;
+#[cfg(feature = "tls")]
+mod tls;
+
+pub(crate) use self::connection::Connection;
+pub(crate) use self::dial::{Dialer, in_time};
+pub(crate) use self::network::Tcp;
+pub use self::network::{Network, Stream};
+pub(crate) use self::node::Node;
+pub(crate) use self::shared::{Router, Shared};

@@ -1,0 +1,57 @@
+//! What all of a locker's connections have in common.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use super::dial::Dialer;
+use crate::redis::config::{Address, Settings};
+use crate::redis::wire::job::Job;
+use crate::redis::wire::layout::Layout;
+use crate::redis::wire::replies::Redirect;
+use crate::store::{Answer, Events, Fault, Lane, Platform, Reach, ServerNews};
+
+/// Finds a server for a job that has to be sent again.
+pub(crate) trait Router: Send + Sync {
+    fn resend(&self, job: Job, redirect: Option<Redirect>, lane: Lane);
+}
+
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub layout: Layout,
+    pub dialer: Dialer,
+    pub platform: Arc<dyn Platform>,
+    pub events: Weak<dyn Events>,
+    listeners: AtomicU64,
+}
+
+impl Shared {
+    pub fn new(settings: Settings, dialer: Dialer, platform: Arc<dyn Platform>, events: Weak<dyn Events>) -> Self {
+        let layout = Layout::new(&settings, &platform.identity());
+        Self { settings, layout, dialer, platform, events, listeners: AtomicU64::new(0) }
+    }
+
+    pub fn fail(&self, jobs: impl IntoIterator<Item = Job>, fault: &Fault, reach: Reach, lane: Lane) {
+        let Some(events) = self.events.upgrade() else { return };
+        let now = events.stamp();
+        for job in jobs {
+            events.answer(&job.request, Answer::Failed(fault.clone(), reach.max(job.reach)), lane, now);
+        }
+    }
+
+    pub fn doubt(&self) {
+        if let Some(events) = self.events.upgrade() {
+            events.doubt();
+        }
+    }
+
+    pub fn report(&self, server: &Address, news: ServerNews) {
+        if let Some(events) = self.events.upgrade() {
+            events.report(server.to_string(), news);
+        }
+    }
+
+    /// Ends the name of a new connection's wake-up channel.
+    pub fn next_listener(&self) -> String {
+        format!(".{}", self.listeners.fetch_add(1, Ordering::Relaxed))
+    }
+}

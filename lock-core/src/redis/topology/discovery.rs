@@ -1,0 +1,244 @@
+//! Asking the Sentinels, or the cluster's nodes, who the primaries are.
+//!
+//! Each is asked by a task of its own, so that a dead one delays nobody.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, Either, abortable, select};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+
+use super::routes::{Phase, Routes};
+use super::view::{Listing, Opinions, ReplicaStatus, VIEW_LIFE, View};
+use super::{cluster, sentinel};
+use crate::redis::config::{Address, Deployment};
+use crate::redis::conn::{Connection, Shared, in_time};
+use crate::store::{Executor, Fault, Moment, ServerNews};
+
+/// How often each is asked while all is well.
+const PERIOD: Duration = Duration::from_secs(5);
+/// A cluster redirects by itself, but a Sentinel's former primary may go on taking writes, and a
+/// Sentinel may refuse to push its events.
+const SENTINEL_GLANCE_PERIOD: Duration = Duration::from_millis(250);
+
+struct Peer {
+    task: AbortHandle,
+    /// With the time at which it was asked for.
+    answer: Option<(Moment, Result<View, Fault>)>,
+}
+
+type Peers = BTreeMap<Address, Peer>;
+
+pub(crate) struct Discovery {
+    shared: Arc<Shared>,
+    routes: Arc<RwLock<Routes>>,
+    peers: Mutex<Peers>,
+    hurry: Notify,
+    is_ready: AtomicBool,
+    became_ready: Notify,
+}
+
+fn views(peers: &Peers) -> impl Iterator<Item = (Moment, &View)> + Clone {
+    peers.values().filter_map(|peer| peer.answer.as_ref()).filter_map(|(at, view)| Some((*at, view.as_ref().ok()?)))
+}
+
+/// How often each is asked during trouble. A large cluster's answers are many and long.
+fn hurried_period(peers: usize) -> Duration {
+    Duration::from_millis(15 * peers as u64).clamp(Duration::from_millis(100), VIEW_LIFE / 2)
+}
+
+impl Discovery {
+    pub(super) fn new(shared: Arc<Shared>, routes: Arc<RwLock<Routes>>) -> Arc<Self> {
+        Arc::new(Self {
+            shared,
+            routes,
+            peers: Mutex::default(),
+            hurry: Notify::new(),
+            is_ready: AtomicBool::new(false),
+            became_ready: Notify::new(),
+        })
+    }
+
+    pub fn start(self: &Arc<Self>) {
+        self.keep_peers(&mut self.peers.lock());
+    }
+
+    pub fn stop(&self) {
+        std::mem::take(&mut *self.peers.lock()).values().for_each(|peer| peer.task.abort());
+    }
+
+    pub fn hurry(&self) {
+        self.hurry.notify_waiters();
+    }
+
+    /// Whether the first look for the primaries is over, whatever it found.
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::SeqCst)
+    }
+
+    pub fn set_ready(&self) {
+        self.is_ready.store(true, Ordering::SeqCst);
+        self.became_ready.notify_waiters();
+    }
+
+    pub async fn ready(&self) {
+        let notified = self.became_ready.notified();
+        if !self.is_ready() {
+            notified.await;
+        }
+    }
+
+    pub fn why_no_primary(&self) -> Fault {
+        let peers = self.peers.lock();
+        let faults = peers.values().filter_map(|peer| peer.answer.as_ref()?.1.as_ref().err());
+        match faults.max_by_key(|fault| matches!(fault, Fault::Lasting(_))) {
+            Some(fault) if views(&peers).next().is_none() => fault.clone(),
+            _ => Fault::passing("no node of the cluster serves the key's slot"),
+        }
+    }
+
+    fn record(self: &Arc<Self>, from: &Address, asked_at: Moment, answer: Result<View, Fault>) {
+        let now = self.shared.platform.now();
+        let mut peers = self.peers.lock();
+        let Some(peer) = peers.get_mut(from) else { return };
+        let names_the_same = matches!((&peer.answer, &answer), (Some((_, Ok(old))), Ok(new)) if old.peers == new.peers);
+        peer.answer = Some((asked_at, answer));
+        let opinions = Opinions::gather(views(&peers), now);
+        let phase = if self.is_ready() { Phase::Running } else { Phase::Starting };
+        let mut routes = self.routes.write();
+        if let Some((_, Ok(view))) = &peers[from].answer {
+            for listing in &view.primaries {
+                routes.consider(listing, &opinions, phase);
+            }
+        }
+        let replaced = routes.take_replaced();
+        let nodes = routes.nodes();
+        drop(routes);
+        for node in &nodes {
+            let replication = &mut node.server.health.lock().replication;
+            let silent_since = replication.troubled_since(now);
+            replication.set_standing(opinions.standing(&node.server.address, silent_since), now + VIEW_LIFE);
+            // While replicas acknowledge, they show that it stands. One voter's word is not enough:
+            // cut off, it may go on naming a primary long after its end.
+            let needs_votes =
+                node.server.is_down() || silent_since.is_some() || opinions.candidates(&node.server.address).is_some();
+            if (needs_votes || !replication.has_stood()) && opinions.majority(&node.server.address, |_, _| true) {
+                replication.stood(asked_at);
+            }
+        }
+        if !names_the_same {
+            self.keep_peers(&mut peers);
+        }
+        // A Sentinel that was reset while it was cut off with a replaced primary lists no replica of it.
+        let suffices = |listing: &Listing| self.shared.layout.clustered || listing.replicas != ReplicaStatus::None;
+        let is_ready = views(&peers).any(|(_, view)| view.primaries.iter().any(suffices))
+            || peers.values().all(|peer| peer.answer.is_some());
+        drop(peers);
+        for node in replaced {
+            self.shared.report(&node.server.address, ServerNews::Replaced);
+            node.retire();
+        }
+        if is_ready {
+            self.set_ready();
+        }
+    }
+
+    /// Asks the seeds and whoever they name, and stops asking those that nobody names any more.
+    fn keep_peers(self: &Arc<Self>, peers: &mut Peers) {
+        let named = views(peers).flat_map(|(_, view)| &view.peers);
+        let wanted: BTreeSet<Address> = self.shared.settings.seeds.iter().chain(named).cloned().collect();
+        // While nobody answers, those last heard of are the best hope.
+        if views(peers).next().is_some() {
+            peers.extract_if(.., |address, _| !wanted.contains(address)).for_each(|(_, peer)| peer.task.abort());
+        }
+        for address in wanted {
+            peers.entry(address).or_insert_with_key(|address| {
+                let (asking, task) = abortable(self.clone().keep_asking(address.clone()));
+                self.shared.platform.spawn(Executor::Library, Box::pin(asking.map(drop)));
+                Peer { task, answer: None }
+            });
+        }
+    }
+
+    async fn keep_asking(self: Arc<Self>, address: Address) {
+        let platform = &*self.shared.platform;
+        let mut connection = None;
+        loop {
+            let asked_at = platform.now();
+            let answer = in_time(platform, ask(&address, &mut connection, &self.shared)).await;
+            let hurried = self.hurry.notified();
+            let sees_a_failover = answer.as_ref().is_ok_and(|view| view.being_replaced().next().is_some());
+            self.record(&address, asked_at, answer.map_err(|fault| fault.at(&address)));
+            if sees_a_failover {
+                self.hurry();
+            }
+            let due = async {
+                select(pin!(hurried), platform.sleep_until(asked_at + PERIOD)).await;
+                let peers = self.peers.lock().len();
+                platform.sleep_until(asked_at + hurried_period(peers)).await;
+            };
+            select(pin!(due), pin!(self.news(&address, &mut connection))).await;
+        }
+    }
+
+    /// Ends when a Sentinel fails, tells of a failover, or names another primary than the one in use.
+    async fn news(&self, address: &Address, kept: &mut Option<Connection>) {
+        let Deployment::Sentinel { master } = &self.shared.settings.deployment else {
+            return std::future::pending().await;
+        };
+        let platform = &*self.shared.platform;
+        let is_in_use =
+            |named: &Address| self.routes.read().primary(0).is_some_and(|node| node.server.address == *named);
+        loop {
+            let glance_due = platform.sleep_until(platform.now() + SENTINEL_GLANCE_PERIOD);
+            let Some(connection) = kept else { return glance_due.await };
+            if let Either::Left(_) = select(pin!(connection.pushed()), glance_due).await {
+                return;
+            }
+            let replies = in_time(platform, connection.query([sentinel::address_question(master)])).await;
+            match replies.and_then(|mut replies| sentinel::read_address(replies.pop(), address)) {
+                Ok(named) if is_in_use(&named) => {}
+                Ok(_) => return,
+                Err(_) => return *kept = None,
+            }
+        }
+    }
+}
+
+/// Keeps the connection only if it answers.
+async fn ask(address: &Address, kept: &mut Option<Connection>, shared: &Shared) -> Result<View, Fault> {
+    let settings = &shared.settings;
+    let login = if shared.layout.clustered { &settings.login } else { &settings.sentinel_login };
+    let connecting = async {
+        if let Some(connection) = kept.take() {
+            return Ok(connection);
+        }
+        let mut connection = shared.dialer.dial(address, login, 0).await?;
+        for channel in sentinel::EVENTS.iter().filter(|_| !shared.layout.clustered) {
+            connection.subscribe(channel).await;
+        }
+        Ok::<_, Fault>(connection)
+    };
+    let (connection, view) = match &settings.deployment {
+        Deployment::Sentinel { master } => {
+            let asking = async {
+                let mut connection = connecting.await?;
+                let view = sentinel::read(connection.query(sentinel::questions(master)).await?, address)?;
+                Ok((connection, view))
+            };
+            asking.await.map_err(sentinel::explain)?
+        }
+        _ => {
+            let mut connection = connecting.await?;
+            let replies = connection.query(cluster::questions()).await?;
+            (connection, cluster::read(replies, address)?)
+        }
+    };
+    *kept = Some(connection);
+    Ok(view)
+}

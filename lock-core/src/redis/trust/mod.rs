@@ -1,0 +1,5 @@
+//! Whether a server may be given locks, and what a write there needs before it counts. No I/O.
+
+pub(crate) mod health;
+pub(crate) mod info;
+pub(crate) mod replication;
