@@ -1,0 +1,4 @@
+//! The model against a real server, and by itself where a real one cannot be steered.
+
+mod alone;
+mod peer;
