@@ -1,4 +1,8 @@
 //! The model against a real server, and by itself where a real one cannot be steered.
 
 mod alone;
+mod expiry;
 mod peer;
+mod real;
+mod replies;
+mod scripts;
