@@ -8,21 +8,13 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
+use lock_checker::event::{Event, Fault, Record, Time};
 use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
-
-use crate::event::{Event, Fault, Time};
 
 const RECORD_BYTES: usize = 64;
 
 pub fn now() -> Time {
     clock_gettime(ClockId::Monotonic).try_into().expect("the monotonic clock is not negative")
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    pub at: Time,
-    pub event: Event,
 }
 
 pub struct Recorder(File);

@@ -1,11 +1,7 @@
 //! The fault test: workers lock while servers and networks fail, and a checker reads what
 //! happened. `docs/fault-test.md` describes the method.
 
-mod check;
-mod event;
 mod history;
-mod key;
-mod report;
 mod stage;
 mod worker;
 
@@ -15,9 +11,9 @@ use std::thread;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
-
-use crate::check::{Anomaly, Verdict};
-use crate::event::Style;
+use lock_checker::check::{self, Anomaly, Clocks, Verdict};
+use lock_checker::event::Style;
+use lock_checker::report;
 
 /// Runs workers under injected faults, and checks their history.
 #[derive(Parser)]
@@ -107,7 +103,7 @@ fn run(options: &Options) -> bool {
 
 fn judge(options: &Options, history: &Path) -> bool {
     let history = history::read(history);
-    let verdict = check::check(&history);
+    let verdict = check::check(&history, Clocks::Shared);
     report::summary(&verdict);
     if !options.expect.is_empty() {
         let was_found = |expected| verdict.violations.iter().any(|violation| violation.anomaly == expected);

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use fastrand::Rng;
+use lock_checker::event::{Event, Fault, Worker, WorkerFault};
 use lock_test_support::{Child, Connection, Direction, PATIENCE};
 
 use super::network::{Effect, Party, Path};
 use super::{Deck, Stage, pause};
 use crate::Subject;
-use crate::event::{Event, Fault, Worker, WorkerFault};
 use crate::worker::{DRAIN, IDLE, SHUT_DOWN};
 
 pub const WORKERS: u8 = 4;

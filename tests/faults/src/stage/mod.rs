@@ -13,14 +13,14 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use lock_checker::event::{Event, Shard};
+use lock_checker::key::{GROUPS, Key, tag};
 
 use self::crew::Crew;
 use self::network::Network;
 use self::outages::Outages;
 use self::servers::Servers;
-use crate::event::{Event, Shard};
 use crate::history::Recorder;
-use crate::key::{GROUPS, Key, tag};
 use crate::{Options, Topology};
 
 const WARM_UP: Duration = Duration::from_secs(1);

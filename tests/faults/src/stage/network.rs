@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use lock_checker::event::Worker;
 use lock_test_support::{Connection, Direction, Request, Server};
 
 use super::crew::WORKERS;
-use crate::event::Worker;
 
 /// Who opened a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,15 +4,15 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use lock_checker::event::ServerFault::{self, *};
+use lock_checker::event::{Event, Fault, Shard, Worker, WorkerFault};
+use lock_checker::key::{GROUPS, tag};
 use lock_test_support::{Cluster, Direction, Server};
 
 use super::crew::WORKERS;
 use super::network::{Barrier, Effect, Party, Path};
 use super::servers::{Servers, hurry_sentinel, is_primary};
 use super::{Deck, Stage, pause};
-use crate::event::ServerFault::{self, *};
-use crate::event::{Event, Fault, Shard, Worker, WorkerFault};
-use crate::key::{GROUPS, tag};
 
 /// Sentinels that have just tried a failover wait six seconds before they try another.
 const PROMOTION_PATIENCE: Duration = Duration::from_secs(15);

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::thread::sleep;
 use std::time::Duration;
 
+use lock_checker::event::{Shard, Worker};
 use lock_test_support::{Cluster, Sentinel, Server, wait_for, wait_until};
 
 use super::crew::WORKERS;
 use crate::Topology;
-use crate::event::{Shard, Worker};
 
 const CLUSTER_SHARDS: u8 = 3;
 /// Each question costs a connection, and some answers take seconds to change.

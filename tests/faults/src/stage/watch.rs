@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::Duration;
 
+use lock_checker::event::{Event, Shard, Time};
 use lock_test_support::{Sentinel, Server};
 use redis::{Cmd, Value};
 
-use crate::event::{Event, Shard, Time};
 use crate::history::{Recorder, now};
 
 const PERIOD: Duration = Duration::from_millis(10);

@@ -1,8 +1,6 @@
 //! A worker process: tasks that make calls until they are told to stop.
 
-mod call;
 mod plain;
-mod plan;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,18 +9,17 @@ use std::time::Duration;
 use std::{io, panic, process};
 
 use fastrand::Rng;
+use lock_checker::event::{CallId, Event, Time, Worker};
+use lock_checker::key::{Key, Pool};
 use lock_core::Locker;
+use lock_workload::{Call, Host, Pace, Plan};
 use tokio::runtime;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
-use self::call::Call;
 use self::plain::PlainLock;
-use self::plan::{Pace, Plan};
 use crate::Subject;
-use crate::event::{CallId, Worker};
-use crate::history::Recorder;
-use crate::key::{Key, Pool};
+use crate::history::{self, Recorder};
 
 /// Orders on standard input: to finish the calls under way and stay alive, or to shut down.
 pub const DRAIN: &str = "drain";
@@ -56,9 +53,29 @@ pub struct Shop {
     draining: AtomicBool,
 }
 
-impl Shop {
+impl Host for Shop {
+    fn worker(&self) -> Worker {
+        self.worker
+    }
+
     fn next_call(&self) -> CallId {
         CallId { process: self.process, serial: self.calls.fetch_add(1, Relaxed) }
+    }
+
+    fn now(&self) -> Time {
+        history::now()
+    }
+
+    fn record(&self, event: Event) {
+        self.recorder.record(event);
+    }
+
+    fn sleep(&self, time: Duration) -> impl Future<Output = ()> + Send {
+        sleep(time)
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(task);
     }
 }
 

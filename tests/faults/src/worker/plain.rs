@@ -4,13 +4,12 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
+use lock_checker::event::{Outcome, Style};
+use lock_workload::{Call, Pace, Plan};
 use redis::aio::MultiplexedConnection;
 use redis::{Client, RedisResult};
 
 use super::Shop;
-use super::call::Call;
-use super::plan::{Pace, Plan};
-use crate::event::{Outcome, Style};
 
 const RELEASE: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
 
@@ -32,7 +31,7 @@ impl PlainLock {
         call.drive(async { self.run(&call, owner).await.unwrap_or(Outcome::Unavailable) }).await;
     }
 
-    async fn run(&mut self, call: &Call, owner: u64) -> RedisResult<Outcome> {
+    async fn run(&mut self, call: &Call<Shop>, owner: u64) -> RedisResult<Outcome> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => self.client.get_multiplexed_async_connection().await?,

@@ -3,43 +3,54 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-
-use crate::event::Style;
-use crate::key::{Key, Pool};
+use lock_checker::event::Style;
+use lock_checker::key::{Key, Pool};
 
 const OWN_TTL: Duration = Duration::from_hours(24);
 
 /// Quick calls make the numbers. Slow ones are those that a fault finds holding a lock.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pace {
+    /// A millisecond or two in the lock.
     Quick,
+    /// Up to a second in the lock.
     Slow,
 }
 
-#[derive(Clone)]
+/// What a call asks for, and what its body does.
+#[derive(Clone, Debug)]
 pub struct Plan {
+    /// The part of the API that it uses.
     pub style: Style,
+    /// More than one only for `Style::Keys`.
     pub keys: Vec<Key>,
+    /// The lease.
     pub ttl: Duration,
     /// `None` waits for ever.
     pub wait: Option<Duration>,
     /// The body writes this many times, pausing in between.
     pub writes: u32,
+    /// From one write to the next.
     pub pause: Duration,
     /// The call is dropped when it has been polled this many times.
     pub polls: u32,
+    /// The body returns an error of its own.
     pub fails: bool,
     /// The body also sends a write that takes this long to arrive.
     pub late_write: Option<Duration>,
+    /// `Style::MaxHold` takes a guard instead, and keeps it this long after its last write.
+    pub overstay: Option<Duration>,
 }
 
 impl Plan {
+    /// A call in any style.
     pub fn pick(pace: Pace, random: &mut Rng) -> Self {
         let common = [Style::Exclusive, Style::Exclusive, Style::Shared];
         let styles = if random.bool() { &common[..] } else { &Style::ALL };
         Self::in_style(styles[random.usize(..styles.len())], pace, random)
     }
 
+    /// A call on the keys that suit its style and pace.
     pub fn in_style(style: Style, pace: Pace, random: &mut Rng) -> Self {
         let pool = match (style, pace, random.u8(..100)) {
             (Style::Permits, ..) => Pool::Permits,
@@ -78,6 +89,7 @@ impl Plan {
             },
             fails: random.u8(..20) == 0,
             late_write: (random.u8(..40) == 0).then(|| Duration::from_millis(random.u64(..200))),
+            overstay: None,
         }
     }
 

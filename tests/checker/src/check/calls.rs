@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use crate::event::{CallId, Event, Outcome, Style, Time, Worker};
-use crate::history::Record;
+use crate::event::{CallId, Event, Outcome, Record, Style, Time, Worker};
 use crate::key::Key;
 
 pub struct Call {
@@ -50,7 +49,7 @@ pub struct Section<'a> {
     pub token_changed: bool,
 }
 
-pub type Calls = HashMap<CallId, Call>;
+pub type Calls = BTreeMap<CallId, Call>;
 /// Each key's sections, in the order of their first writes.
 pub type Sections<'a> = BTreeMap<Key, Vec<Section<'a>>>;
 

@@ -10,14 +10,14 @@ mod tests;
 mod timeline;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use self::calls::{Call, Calls, Section, Sections};
 pub use self::limits::Limit;
 use self::recovery::Recovery;
 pub use self::timeline::Span;
 use self::timeline::Timeline;
-use crate::event::{CallId, Event, Fault, Outcome, Style, Time};
-use crate::history::Record;
+use crate::event::{CallId, Event, Fault, Outcome, Record, Style, Time};
 use crate::key::{Key, Pool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -56,17 +56,36 @@ pub struct Verdict {
     pub recoveries: Vec<Recovery>,
 }
 
+/// How the workers' own clocks compare with the history's.
+#[derive(Clone, Copy, Debug)]
+pub enum Clocks {
+    Shared,
+    /// Each may run up to 2% fast or slow.
+    Drifting,
+}
+
+impl Clocks {
+    /// How far off a worker may be when it measures `time`.
+    pub fn error(self, time: Duration) -> Duration {
+        match self {
+            Self::Shared => Duration::ZERO,
+            Self::Drifting => time / 50,
+        }
+    }
+}
+
 struct Checker<'a> {
+    clocks: Clocks,
     timeline: &'a Timeline,
     verdict: Verdict,
 }
 
-pub fn check(history: &[Record]) -> Verdict {
+pub fn check(history: &[Record], clocks: Clocks) -> Verdict {
     let mut timeline = Timeline::default();
     history.iter().for_each(|record| timeline.add(record));
     let calls = calls::calls(history);
     let sections = calls::sections(history, &calls);
-    let mut checker = Checker { timeline: &timeline, verdict: Verdict::default() };
+    let mut checker = Checker { clocks, timeline: &timeline, verdict: Verdict::default() };
     for sections in sections.values() {
         checker.check_overlaps(sections);
         checker.check_tokens(sections);

@@ -19,6 +19,8 @@ pub enum Pool {
     /// Taken inside another call's body.
     Inner,
     Permits,
+    /// A semaphore that takes several round trips to fill.
+    ManyPermits,
     Once,
     Replay,
     MinHold,
@@ -35,12 +37,17 @@ pub struct Key {
 impl Key {
     pub fn pick(pool: Pool, random: &mut fastrand::Rng) -> Self {
         let keys_in_each_group = match pool {
-            Pool::Hot | Pool::Slow | Pool::Permits | Pool::MinHold => 1,
+            Pool::Hot | Pool::Slow | Pool::Permits | Pool::ManyPermits | Pool::MinHold => 1,
             Pool::Inner | Pool::Once | Pool::Replay => 4,
             Pool::Wide => 512,
             Pool::Own => 1 << 48,
         };
         Self { pool, index: random.u64(..keys_in_each_group * u64::from(GROUPS)) }
+    }
+
+    /// The number that every call for a permit of this key names.
+    pub fn permits(self) -> u32 {
+        if self.pool == Pool::ManyPermits { 6 } else { 2 }
     }
 
     pub fn group(self) -> u8 {
@@ -51,7 +58,8 @@ impl Key {
     pub fn parse(name: &str) -> Option<Self> {
         use Pool::*;
         let index = name.rsplit_once(':')?.1.parse().ok()?;
-        let keys = [Hot, Wide, Slow, Inner, Permits, Once, Replay, MinHold, Own].map(|pool| Self { pool, index });
+        let keys =
+            [Hot, Wide, Slow, Inner, Permits, ManyPermits, Once, Replay, MinHold, Own].map(|pool| Self { pool, index });
         keys.into_iter().find(|key| key.to_string() == name)
     }
 }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::event::{Event, Fault, ServerFault, Shard, Time, Worker, WorkerFault};
-use crate::history::Record;
+use crate::event::{Event, Fault, Record, ServerFault, Shard, Time, Worker, WorkerFault};
 use crate::key::Key;
 
 #[derive(Clone, Copy, Debug)]

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 
 use super::calls::{Section, Sections};
 use super::{Anomaly, Checker};
-use crate::event::{Event, Mode};
-use crate::history::Record;
+use crate::event::{Event, Mode, Record};
 
 struct Register<'a> {
     highest_token: i64,

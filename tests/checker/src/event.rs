@@ -7,13 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::key::Key;
 
-/// A reading of the system's monotonic clock, which all processes share.
+/// A reading of a monotonic clock that all processes share.
 pub type Time = Duration;
 
 pub const ONCE_WINDOW: Duration = Duration::from_secs(2);
 pub const MIN_HOLD: Duration = Duration::from_millis(900);
 pub const MAX_HOLD: Duration = Duration::from_millis(250);
-pub const PERMITS: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub at: Time,
+    pub event: Event,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
@@ -75,7 +80,7 @@ pub enum Event {
     WorkerFailed(Worker),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CallId {
     /// Counts the worker processes that the run has started.
     pub process: u32,
@@ -142,6 +147,10 @@ impl Style {
             Self::Permits => Mode::Permits,
             _ => Mode::Exclusive,
         }
+    }
+
+    pub fn is_once(self) -> bool {
+        matches!(self, Self::Once | Self::Replay)
     }
 }
 

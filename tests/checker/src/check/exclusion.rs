@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::calls::Section;
 use super::{Anomaly, Checker};
-use crate::event::{MAX_HOLD, MIN_HOLD, Mode, ONCE_WINDOW, PERMITS, Style};
+use crate::event::{MAX_HOLD, MIN_HOLD, Mode, ONCE_WINDOW, Style};
 
 /// Redis counts whole milliseconds, on the wall clock.
 const ROUNDING: Duration = Duration::from_millis(5);
@@ -19,7 +19,8 @@ impl Checker<'_> {
         let mut running: Vec<&Section<'_>> = Vec::new();
         for section in sections {
             running.retain(|earlier| section.first.at < earlier.last.at);
-            let room = if mode(section) == Mode::Permits { PERMITS as usize } else { 1 };
+            let is_semaphore = running.iter().chain([&section]).all(|holder| mode(holder) == Mode::Permits);
+            let room = if is_semaphore { section.key.permits() as usize } else { 1 };
             let rivals = running.iter().filter(|rival| (mode(rival), mode(section)) != (Mode::Shared, Mode::Shared));
             if rivals.clone().count() >= room {
                 let mut excused: Vec<_> = rivals
@@ -63,7 +64,9 @@ impl Checker<'_> {
             let (call, later) = (section.call, &sections[index + 1..]);
             let starting_before = |end| later.iter().take_while(move |later| later.first.at + ROUNDING < end);
             if let Some((finished_at, _)) = call.finished {
-                for repeat in starting_before(finished_at + ONCE_WINDOW).filter(|later| finished_at < later.first.at) {
+                let marked_until = finished_at + ONCE_WINDOW - self.clocks.error(ONCE_WINDOW);
+                let repeats = |later: &&Section<'_>| later.call.style.is_once() && finished_at < later.first.at;
+                for repeat in starting_before(marked_until).filter(repeats) {
                     let forgotten = self.timeline.excuse_forgetting(section, repeat);
                     let limit = forgotten.or_else(|| self.timeline.excuse_missing_marker(call, repeat));
                     self.found_between(Anomaly::RepeatedOnce, limit, section, repeat);
@@ -77,7 +80,8 @@ impl Checker<'_> {
                     self.found_between(Anomaly::MinHoldCutShort, limit, section, early);
                 }
             }
-            if call.style == Style::MaxHold && section.first.at + MAX_HOLD < section.last.checked_after {
+            let held_until = section.first.at + MAX_HOLD + self.clocks.error(MAX_HOLD);
+            if call.style == Style::MaxHold && held_until < section.last.checked_after {
                 self.found_between(Anomaly::MaxHoldExceeded, None, section, section);
             }
         }

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use super::Anomaly::*;
 use super::Limit::*;
-use super::{Anomaly, Limit, Verdict, check};
-use crate::event::{CallId, Event, Fault, Outcome, ServerFault, Shard, Style, Worker, WorkerFault};
-use crate::history::Record;
+use super::{Anomaly, Clocks, Limit, Verdict, check};
+use crate::event::{CallId, Event, Fault, Outcome, Record, ServerFault, Shard, Style, Worker, WorkerFault};
 use crate::key::{Key, Pool};
 
 const KEY: Key = Key { pool: Pool::Own, index: 0 };
@@ -74,7 +73,7 @@ impl History {
 
     fn verdict(mut self) -> Verdict {
         self.0.sort_by_key(|record| record.at);
-        check(&self.0)
+        check(&self.0, Clocks::Shared)
     }
 
     #[track_caller]

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::check::{Span, Verdict, Violation};
-use crate::event::{Event, Fault, Outcome, Time};
-use crate::history::Record;
+use crate::event::{Event, Fault, Outcome, Record, Time};
 
 const SHOWN_OF_EACH_ANOMALY: usize = 2;
 /// How far around a violation faults are shown, and other calls' first and last writes.
