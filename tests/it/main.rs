@@ -13,6 +13,7 @@ mod harness;
 mod in_memory;
 mod install;
 mod keys;
+mod layers;
 mod load;
 mod mixed_fleet;
 mod observability;
