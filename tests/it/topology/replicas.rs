@@ -287,3 +287,50 @@ async fn a_replica_that_lags_by_half_a_second_still_acknowledges_every_grant() {
     });
     futures::future::join_all(arrivals).await;
 }
+
+/// On one key for each kind of call, a process that needs the replica waits for ever, and one that does not gets in.
+async fn unacknowledged_calls_make_way(stop: fn(&Pair), bring_back: fn(&Pair)) {
+    let pair = Pair::start();
+    let strict = connect(format!("{}?replica_acks=1", pair.primary.url())).await;
+    let lax = connect(format!("{}?replica_acks=0", pair.primary.url())).await;
+    let predecessor = Call::holding(lax.lock("passed")).await;
+    stop(&pair);
+
+    let lock = |key| strict.lock(key).wait_forever();
+    let calls = [
+        Call::start(lock("plain")).await,
+        Call::start(lock("shared").shared()).await,
+        Call::start(lock("permit").permits(2)).await,
+        Call::start(lock("once").once(HOUR)).await,
+        Call::start(lock("kept").min_hold(HOUR)).await,
+        Call::start(lock("passed")).await,
+    ];
+    queued(&lax, "passed", 1).await;
+    predecessor.finish().await.unwrap();
+    calls[0].stays_out().await;
+
+    let keys = ["plain", "shared", "permit", "once", "kept", "passed"];
+    let rivals = keys.map(async |key| lax.lock(key).wait(secs(2)).run(token()).await.err());
+    let refusals: Vec<_> = futures::future::join_all(rivals).await.into_iter().flatten().collect();
+    assert_eq!(refusals, []);
+    assert!(!calls.iter().any(Call::has_entered));
+
+    bring_back(&pair);
+    for call in calls {
+        call.finish().await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_that_waits_for_a_frozen_replica_gives_the_key_up_between_tries() {
+    unacknowledged_calls_make_way(|pair| pair.replica.freeze(), |pair| pair.replica.resume()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_that_waits_for_a_dead_replica_gives_the_key_up_between_tries() {
+    let restart = |pair: &Pair| {
+        pair.replica.restart();
+        pair.replica.replica_of(&pair.primary);
+    };
+    unacknowledged_calls_make_way(|pair| pair.replica.kill(), restart).await;
+}
