@@ -49,6 +49,7 @@ mod once;
 mod overlapping;
 mod reentry;
 mod release;
+mod revoke;
 mod several;
 mod shutdown;
 mod waiting;
