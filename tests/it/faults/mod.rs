@@ -3,6 +3,7 @@
 mod crashes;
 mod late_messages;
 mod network;
+mod observers;
 mod restart;
 mod runtimes;
 
