@@ -2,6 +2,7 @@
 
 mod crashes;
 mod late_messages;
+mod logins;
 mod network;
 mod observers;
 mod restart;
