@@ -1,5 +1,7 @@
 //! `min_hold` and `max_hold`.
 
+use lock_core::Lock;
+
 use crate::harness::*;
 
 on_every_store!(
@@ -10,6 +12,8 @@ on_every_store!(
     max_hold_stops_the_body_and_frees_the_key,
     max_hold_frees_the_key_of_a_body_that_goes_on,
     max_hold_does_not_count_the_wait_or_stop_renewal,
+    waiters_keep_their_order_behind_guards_that_outlive_max_hold,
+    waiters_keep_their_order_behind_min_holds,
 );
 
 async fn min_hold_keeps_the_key_after_the_call_returns(store: &Store) {
@@ -77,4 +81,32 @@ async fn max_hold_does_not_count_the_wait_or_stop_renewal(store: &Store) {
     call.entered().await;
     sleep(ms(1500)).await;
     call.finish().await.unwrap();
+}
+
+/// Queues eight processes behind a holder, lets it go, and returns what each one's call gave, in order of arrival.
+async fn eight_in_line<F>(store: &Store, call: impl Fn(Lock) -> F) -> Vec<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let holder = Call::holding(store.here.lock("k")).await;
+    let mut waiters = Vec::new();
+    for position in 1..=8 {
+        let mut waiter = Box::pin(call(store.another().await.lock("k").wait(PATIENCE)));
+        assert!(futures::poll!(&mut waiter).is_pending());
+        waiters.push(tokio::spawn(waiter));
+        store.queued("k", position).await;
+    }
+    holder.finish().await.unwrap();
+    futures::future::try_join_all(waiters).await.unwrap()
+}
+
+async fn waiters_keep_their_order_behind_guards_that_outlive_max_hold(store: &Store) {
+    let guards = eight_in_line(store, |lock| lock.max_hold(ms(400)).acquire()).await;
+    let tokens: Vec<_> = guards.into_iter().map(|guard| guard.unwrap().lease().token()).collect();
+    assert_rising(&tokens);
+}
+
+async fn waiters_keep_their_order_behind_min_holds(store: &Store) {
+    let tokens = eight_in_line(store, |lock| lock.min_hold(ms(250)).run(token())).await;
+    assert_rising(&tokens.into_iter().map(Result::unwrap).collect::<Vec<_>>());
 }

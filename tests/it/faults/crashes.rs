@@ -133,3 +133,17 @@ async fn a_once_body_that_crashed_runs_again() {
     holder.kill();
     locker.lock("k").once(HOUR).wait(PROMPTLY).run(token()).await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn waiters_keep_their_order_behind_a_killed_holder() {
+    let workers = holders(|locker| locker.lock("k").ttl(secs(2))).await;
+    let (server, locker, mut holder, _) = start_holding(&workers).await;
+    let mut waiters = Vec::new();
+    for position in 1..=8 {
+        waiters.push(tokio::spawn(connect(server.url()).await.lock("k").wait(PATIENCE).run(token())));
+        queued(&locker, "k", position).await;
+    }
+    holder.kill();
+    let tokens = futures::future::try_join_all(waiters).await.unwrap();
+    assert_rising(&tokens.into_iter().map(Result::unwrap).collect::<Vec<_>>());
+}
