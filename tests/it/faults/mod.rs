@@ -1,6 +1,7 @@
 //! Faults in the network, the server, other processes and the runtime, on a server for each test.
 
 mod crashes;
+mod exit;
 mod forks;
 mod handover;
 mod late_messages;
