@@ -10,9 +10,12 @@ on_every_store!(
     inspect_shows_nothing_on_a_free_key,
     inspect_names_the_holder,
     inspect_shows_markers_min_holds_and_foreign_values,
+    inspect_shows_a_waiter_behind_a_min_hold,
+    inspect_shows_a_waiter_behind_shared_holders,
     list_finds_matching_locks_and_markers_in_order,
     revoke_stops_the_holder_before_anyone_else_gets_in,
     a_revoked_key_stays_taken_until_its_holder_lets_go,
+    a_revoked_guard_that_is_never_released_frees_its_key_after_its_ttl,
     revoke_with_a_stale_token_does_nothing,
 );
 
@@ -61,6 +64,28 @@ async fn inspect_shows_markers_min_holds_and_foreign_values(store: &Store) {
     assert!(inspect("foreign").await.foreign.is_some());
 }
 
+/// Queues an exclusive call, sees it listed, and sees it go when it gives up.
+async fn assert_a_waiter_is_shown(store: &Store) {
+    let waiters = async || store.here.inspect("k").await.unwrap().waiters;
+    let call = Call::start(store.there.lock("k").wait(PATIENCE)).await;
+    promptly(queued(&store.here, "k", 1)).await;
+    assert_matches!(&waiters().await[..], [only] if only.pid == std::process::id() && only.mode == Mode::Exclusive);
+
+    call.abort().await;
+    promptly(eventually("the waiter to leave", async || waiters().await.is_empty())).await;
+}
+
+async fn inspect_shows_a_waiter_behind_a_min_hold(store: &Store) {
+    store.here.lock("k").min_hold(HOUR).run(token()).await.unwrap();
+    assert_a_waiter_is_shown(store).await;
+}
+
+async fn inspect_shows_a_waiter_behind_shared_holders(store: &Store) {
+    let _first = Call::holding(store.here.lock("k").shared()).await;
+    let _second = Call::holding(store.here.lock("k").shared()).await;
+    assert_a_waiter_is_shown(store).await;
+}
+
 async fn list_finds_matching_locks_and_markers_in_order(store: &Store) {
     let keys: Vec<_> = (10..40).map(|number| format!("job:{number}")).collect();
     let _jobs = store.here.lock_all(&keys[1..]).acquire().await.unwrap();
@@ -97,6 +122,19 @@ async fn a_revoked_key_stays_taken_until_its_holder_lets_go(store: &Store) {
 
     assert_matches!(guard.release().await, Err(LockError::Lost { .. }));
     take_promptly(&store.there, "k").await;
+}
+
+async fn a_revoked_guard_that_is_never_released_frees_its_key_after_its_ttl(store: &Store) {
+    let (started, ttl) = (Instant::now(), secs(2));
+    let guard = store.here.lock("k").ttl(ttl).acquire().await.unwrap();
+    first_renewal(&store.there, "k").await;
+    assert!(store.there.revoke("k", guard.lease().token()).await.unwrap());
+
+    let successor = Call::holding(store.there.lock("k").wait(PROMPTLY)).await;
+    assert!(started.elapsed() >= ttl - ms(10), "{:?}", started.elapsed());
+    assert_matches!(guard.release().await, Err(LockError::Lost { .. }));
+    assert!(!is_free(&store.here, "k").await);
+    successor.finish().await.unwrap();
 }
 
 async fn revoke_with_a_stale_token_does_nothing(store: &Store) {
