@@ -4,15 +4,14 @@
 -- ARGV   owner, mode ('x', 's' or a number of permits), lease in ms, tokens wanted,
 --        min_hold in ms, round (how many requests this owner has sent before),
 --        listener ('' not to queue, '-' to queue without being woken),
---        tokens wanted in a wake-up (0 to claim instead), prefix of the wake-up channels,
---        whether to return the marker's value (1 or 0)
+--        prefix of the wake-up channels, whether to return the marker's value (1 or 0)
 -- Reply  {GRANTED, first token, count} | {BUSY, ms until a holder expires}
 --        | {FOREIGN, its PTTL} | {DONE, marker} | {OTHER_PERMITS, the holders' number}
 --        | {SPENT}, if this owner's hold has been revoked or finished
 
 local GRANTED, BUSY, FOREIGN, DONE, OTHER_PERMITS, SPENT = 0, 1, 2, 3, 4, 5
 local key, counter, marker = KEYS[1], KEYS[2], KEYS[3]
-local owner, mode, lease, wanted, min_hold, round, listener, wanted_in_push, channels, replay = unpack(ARGV)
+local owner, mode, lease, wanted, min_hold, round, listener, channels, replay = unpack(ARGV)
 
 local lock = load(key)
 
@@ -27,7 +26,7 @@ local function drop_own_hold()
 end
 
 local function give_up(reply)
-  if lock and lock.stored then leave(lock, { [owner] = { owner = owner } }, counter, channels) end
+  if lock and lock.stored then leave(lock, { [owner] = { owner = owner } }, channels) end
   return reply
 end
 
@@ -54,8 +53,7 @@ if not ((passed_to_owner or lock.waiters == '') and has_room(lock, mode)) then
   -- Its turn had come, but it has since changed to a mode that does not fit.
   if passed_to_owner then before, after = '', lock.waiters end
   lock.waiters = before .. '\nW ' .. owner .. ' ' .. lock.now + QUEUE_LIFE .. ' ' .. mode .. ' '
-    .. (wanted_in_push == '0' and QUEUE_LIFE or lease) .. ' ' .. wanted_in_push .. ' ' .. round .. ' '
-    .. (listener == '' and '-' or listener) .. after
+    .. QUEUE_LIFE .. ' 0 ' .. round .. ' ' .. (listener == '' and '-' or listener) .. after
   -- Admitting only looks at the head, so long waits clear out the dead entries behind it.
   if round ~= '0' then
     lock.waiters = string.gsub(lock.waiters, '\nW [^ ]+ (%d+)[^\n]*', function(expires)
@@ -63,7 +61,7 @@ if not ((passed_to_owner or lock.waiters == '') and has_room(lock, mode)) then
     end)
   end
   local holders = lock.holders
-  admit_waiters(lock, counter, channels, owner)
+  admit_waiters(lock, channels, owner)
   if lock.holders == holders or not own_hold() then
     if listener == '' then drop_waiter(lock, owner) end
     save(lock)

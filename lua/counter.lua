@@ -6,11 +6,6 @@ local MAX_LEAD = 1000
 -- The counter outlives the moment the clock passes it by a day, in case the clock is set back.
 local COUNTER_LIFE = 86400000
 
-local function clock_us()
-  local time = redis.call('TIME')
-  return time[1] * 1000000 + time[2]
-end
-
 -- Returns the first of up to `wanted` consecutive tokens, and how many there are.
 local function reserve_tokens(counter, wanted, now_us)
   -- The clock is nearly always ahead, so write first and look at the old value afterwards.

@@ -15,5 +15,5 @@ if marker and not redis.call('SET', marker, value, 'NX', 'PX', life) then
   -- Always a write, for the WAIT that follows.
   redis.call('PEXPIRE', marker, string.format('%.0f', math.max(redis.call('PTTL', marker), life)))
 end
-if lock then leave(lock, leaving, nil, channels, true) end
+if lock then leave(lock, leaving, channels, true) end
 return leaving[owner] and 0 or 1

@@ -8,22 +8,22 @@ macro_rules! script {
 }
 
 /// Reserves fencing tokens for a batch of plain acquires.
-pub const TOKENS: &str = script!("counter.lua", "tokens.lua");
+pub const TOKENS: &str = script!("clock.lua", "counter.lua", "tokens.lua");
 /// Takes a lock or joins its queue.
-pub const ACQUIRE: &str = script!("counter.lua", "record.lua", "queue.lua", "acquire.lua");
+pub const ACQUIRE: &str = script!("clock.lua", "counter.lua", "record.lua", "queue.lua", "acquire.lua");
 /// Takes several permits of a semaphore.
-pub const PERMITS: &str = script!("counter.lua", "record.lua", "permits.lua");
+pub const PERMITS: &str = script!("clock.lua", "counter.lua", "record.lua", "permits.lua");
 /// Releases a batch of locks.
 pub const RELEASE: &str =
-    script!("batch.lua", "release.lua", "counter.lua", "record.lua", "queue.lua", "release_contended.lua");
+    script!("batch.lua", "release.lua", "clock.lua", "record.lua", "queue.lua", "release_contended.lua");
 /// Releases a lock that leaves a `once` marker or a `min_hold` behind.
-pub const FINISH: &str = script!("counter.lua", "record.lua", "queue.lua", "finish.lua");
+pub const FINISH: &str = script!("clock.lua", "record.lua", "queue.lua", "finish.lua");
 /// Renews a batch of locks.
-pub const RENEW: &str = script!("batch.lua", "counter.lua", "record.lua", "renew.lua");
+pub const RENEW: &str = script!("batch.lua", "clock.lua", "record.lua", "renew.lua");
 /// Revokes one hold.
-pub const REVOKE: &str = script!("counter.lua", "record.lua", "queue.lua", "revoke.lua");
+pub const REVOKE: &str = script!("clock.lua", "record.lua", "queue.lua", "revoke.lua");
 /// Removes a `once` marker.
-pub const FORGET: &str = script!("counter.lua", "forget.lua");
+pub const FORGET: &str = script!("clock.lua", "forget.lua");
 
 /// Reads and removes a range of a sorted set in one step, so that competing workers need no lock.
 ///

@@ -4,39 +4,33 @@ local function has_room(lock, mode)
   return lock.count == 0 or mode == lock.mode and (mode == 's' or lock.count < (tonumber(mode) or 1))
 end
 
--- Makes holders of the waiters at the head of the queue, until their entries would have
--- lapsed. A waiter that asked for tokens gets them in the message; any other has to claim.
-local function admit_waiters(lock, counter, channels, caller)
+-- Passes the lock to the waiters at the head of the queue, and wakes them. Such a hold lasts
+-- only as long as the waiter's entry would have: its owner has to claim it for a full lease.
+local function admit_waiters(lock, channels, caller)
   while lock.waiters ~= '' and has_room(lock, lock.mode) do
-    local _, line_end, owner, expires, mode, lease, wanted, round, listener =
-      string.find(lock.waiters, '^\nW ([^ ]+) (%d+) (%w+) (%d+) (%d+) (%d+) ([^\n]+)')
+    local _, line_end, owner, expires, mode, listener =
+      string.find(lock.waiters, '^\nW ([^ ]+) (%d+) (%w+) %d+ %d+ %d+ ([^\n]+)')
     expires = tonumber(expires)
     local alive = expires >= lock.now
     if alive and not has_room(lock, mode) then return end
     lock.waiters = string.sub(lock.waiters, line_end + 1)
-    if alive and owner ~= caller and listener ~= '-' then
-      local tokens = '0 0'
-      if counter and wanted ~= '0' then
-        tokens = string.format('%.0f %d', reserve_tokens(counter, tonumber(wanted), lock.now_us))
-      end
-      wake(channels, owner, listener, round .. ' ' .. tokens .. ' ' .. lock.key)
-    end
     if alive then
       lock.mode = mode
-      add_holder(lock, owner, math.min(expires, lock.now + lease), '0', 0)
+      add_holder(lock, owner, expires, '0', 0)
+      if owner ~= caller and listener ~= '-' then wake(lock, channels, owner, listener, '0') end
     end
   end
 end
 
 -- Ends the holds or waits of the owners that are keys of `leaving`, and takes out of it
 -- those that were holders.
-local function leave(lock, leaving, counter, channels, keep_min_hold)
+local function leave(lock, leaving, channels, keep_min_hold)
   edit_holders(lock, leaving, function(leaver, _, state, token, floor)
     leaving[leaver.owner] = nil
     if keep_min_hold then return 0, state, token, floor end
   end)
   for owner in pairs(leaving) do drop_waiter(lock, owner) end
-  admit_waiters(lock, counter, channels)
+  admit_waiters(lock, channels)
   save(lock)
 end
 

@@ -3,7 +3,7 @@
 -- Holders and waiters stay text and are searched as text, so that an operation does not
 -- pay for parsing the lines that it does not touch.
 
--- A queue entry that is not refreshed lapses after this many milliseconds.
+-- A queue entry that is not refreshed expires after this many milliseconds.
 local QUEUE_LIFE = 750
 
 local function holder_line(owner, expires, state, token, floor)
@@ -74,7 +74,6 @@ local function load(key, text)
     if not mode then return nil end
     local queue = string.find(text, '\nW ', header_end, true) or #text + 1
     lock.mode, lock.count, lock.earliest, lock.latest = mode, tonumber(count), tonumber(earliest), tonumber(latest)
-    lock.stored_latest_text = latest
     lock.holders, lock.waiters = string.sub(text, header_end + 1, queue - 1), string.sub(text, queue)
     if lock.earliest < lock.now then edit_holders(lock, {}) end
   end
@@ -82,7 +81,12 @@ local function load(key, text)
   return lock
 end
 
--- The key expires with its last holder, and its queue with it.
+-- The key expires with its last holder, but a queue outlasts that, so that it keeps its order.
+local function expiry(lock, latest)
+  if lock.waiters ~= '' then latest = math.max(latest, lock.now + QUEUE_LIFE) end
+  return string.format('%.0f', latest)
+end
+
 local function save(lock)
   if lock.count == 0 then
     if lock.stored then redis.call('DEL', lock.key) end
@@ -92,23 +96,23 @@ local function save(lock)
   if lock.mode == 'x' and lock.waiters == '' then
     owner, token = string.match(lock.holders, '^\nH ([^ ]+) %d+ h (%d+) 0$')
   end
-  local latest = lock.latest == lock.stored_latest and lock.stored_latest_text or tostring(lock.latest)
   local text = owner and 'lock1=' .. owner .. ' ' .. token
-    or 'lock1 ' .. lock.mode .. ' ' .. lock.count .. ' ' .. (lock.earliest == lock.latest and latest or lock.earliest)
-      .. ' ' .. latest .. lock.holders .. lock.waiters
+    or string.format('lock1 %s %d %.0f %.0f', lock.mode, lock.count, lock.earliest, lock.latest)
+      .. lock.holders .. lock.waiters
   if text ~= lock.stored or lock.latest ~= lock.stored_latest then
-    redis.call('SET', lock.key, text, 'PXAT', latest)
+    redis.call('SET', lock.key, text, 'PXAT', expiry(lock, lock.latest))
   end
 end
 
 -- Out of memory, a server refuses SET only from a script that has not written yet.
 -- Holders must still be able to renew and to leave.
 local function allow_writes(lock)
-  redis.call('PEXPIREAT', lock.key, lock.stored_latest_text or tostring(lock.stored_latest))
+  redis.call('PEXPIREAT', lock.key, expiry(lock, lock.stored_latest))
 end
 
 -- Publishing may be forbidden. Its count is not used: clusters and proxies report 0 for
 -- messages that they do deliver.
-local function wake(channels, owner, listener, message)
-  redis.pcall('PUBLISH', channels .. string.sub(owner, 1, 32) .. listener, owner .. ' ' .. message)
+local function wake(lock, channels, owner, listener, wanted_token)
+  local message = owner .. ' 0 ' .. wanted_token .. ' 0 ' .. lock.key
+  redis.pcall('PUBLISH', channels .. string.sub(owner, 1, 32) .. listener, message)
 end

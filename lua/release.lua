@@ -3,12 +3,12 @@
 -- This part frees the locks that nobody else wants. Only if others remain does the script go
 -- on to set up the shared code and run release_contended.lua, which saves a lone call 1 µs.
 --
--- KEYS   the locks, equal ones adjacent, then optionally the token counter
+-- KEYS   the locks, equal ones adjacent
 -- ARGV   for each lock, the short record that its owner expects; then the prefix of the
 --        wake-up channels
 -- Reply  the positions, from 1, of the locks that their owner did not hold; 0 for none
 
-local count = #ARGV - 1
+local count = #KEYS
 if count == 1 and redis.pcall('GET', KEYS[1]) == ARGV[1] then
   redis.call('DEL', KEYS[1])
   return 0

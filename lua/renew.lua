@@ -18,7 +18,7 @@ for_each_key(#KEYS, function(key, value, first, last)
     renewals[owner] = { index = index, token = token, lease = ARGV[2 * index], refusal = GONE }
   end
   local lock = value and load(key, value)
-  if lock then
+  if lock and lock.count > 0 then
     allow_writes(lock)
     edit_holders(lock, renewals, function(renewal, expires, state, token, floor)
       if state == 'v' then

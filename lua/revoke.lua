@@ -3,18 +3,34 @@
 --
 -- KEYS   lock
 -- ARGV   token, prefix of the wake-up channels
--- Reply  1 if a holder has that token, else 0
+-- Reply  1 if it was revoked. Otherwise {owner, its recorded token} for each holder that may
+--        have the token without having recorded it. Those have been asked to record it.
+
+-- A grant has at most this many tokens.
+local TURN_CALLS = 64
 
 local key, token, channels = KEYS[1], ARGV[1], ARGV[2]
 
 local lock = load(key)
-local owner = lock and string.match(lock.holders, '\nH ([^ ]+) %d+ %a ' .. token .. ' ')
-if not owner then return 0 end
+if not lock then return {} end
+
+local owner = string.match(lock.holders, '\nH ([^ ]+) %d+ %a ' .. token .. ' ')
+if not owner then
+  local asked = {}
+  for holder, recorded in string.gmatch(lock.holders, '\nH ([^ ]+) %d+ h (%d+)') do
+    -- Shared calls that went in together have neighbouring tokens, and only one is recorded.
+    if recorded == '0' or lock.mode == 's' and math.abs(recorded - token) < TURN_CALLS then
+      wake(lock, channels, holder, '', token)
+      asked[#asked + 1] = { holder, recorded }
+    end
+  end
+  return asked
+end
 
 allow_writes(lock)
 -- Its `min_hold` goes, so a holder whose lease is over goes altogether.
 edit_holders(lock, { [owner] = true }, function(_, expires) return expires, 'v', token, 0 end)
-wake(channels, owner, '', '0 0 0 ' .. key)
-admit_waiters(lock, nil, channels)
+wake(lock, channels, owner, '', token)
+admit_waiters(lock, channels)
 save(lock)
 return 1

@@ -195,7 +195,7 @@ impl Events for Driver {
     }
 
     fn wake_all(&self) {
-        self.apply_to_all(|state, _| state.nudge());
+        self.apply_to_all(|state, _| state.may_be_free());
     }
 
     fn doubt(&self) {

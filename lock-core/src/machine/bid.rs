@@ -4,42 +4,67 @@ use std::sync::Arc;
 
 use super::grant::Grant;
 use super::queue::Queue;
-use super::release::Release;
+use super::release::{Release, Strays};
 use super::seat::Seat;
-use super::timing;
-use super::{Refusal, Step};
-use crate::store::Mode;
-use crate::store::{Acquire, Action, Answer, Fault, IfBusy, Owner, Reach, Stamp, WakeUp};
-use crate::store::{Length, Moment};
+use super::{Refusal, Step, timing};
+use crate::store::{
+    Acquire, Action, Answer, Fault, Granted, IfBusy, Length, Mode, Moment, Owner, QUEUE_LIFE, Reach, TURN_CALLS,
+};
 
-/// News that came while a request was in flight, and may make its answer stale.
+/// Calls that finish come back during the turn, so it has this many tokens for each waiter.
+const TOKENS_PER_WAITER: usize = 8;
+/// Few, since the tokens of many spare bids are reserved together.
+const TOKENS_PER_SPARE_BID: usize = 4;
+
+/// A reason to ask the store again before the time for it. Later ones are stronger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Nudge {
-    None,
-    /// The key may have come free. A queued bid would be told by push instead.
-    UnlessQueued,
-    Always,
+pub(super) enum Hint {
+    /// This process has released the key, or an outage is over. A queued bid would be woken instead.
+    MayBeFree,
+    /// The store has woken this owner, or a wake-up may have been lost.
+    Woken,
 }
 
-/// The most that the store may have for an owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Presence {
+/// The most that the store may have for an owner. Later ones are more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Footprint {
     Nothing,
-    /// Or a hold that was passed to it and not claimed. A marker that refuses it removes either.
-    QueueEntry,
+    /// A place in its queue, or a hold that it has passed to the owner and that waits to be claimed.
+    Place,
     Hold,
+    /// A hold, now or at any later time. No answer rules that out again.
+    Stray,
 }
 
 #[derive(Debug)]
 enum State {
     Ready,
-    InFlight(Nudge),
-    /// `queued` dates the request that holds this owner's place in the store's queue.
-    Refused {
-        refusal: Refusal,
+    /// With any hint that has come since, which the answer may predate.
+    InFlight(Option<Hint>),
+    /// The key is taken, and the store will wake this owner.
+    Queued {
         retry_at: Moment,
-        queued: Option<Stamp>,
     },
+    /// The key is taken, and the store keeps no place.
+    Busy {
+        retry_at: Moment,
+    },
+    Failed {
+        fault: Fault,
+        retry_at: Moment,
+    },
+    /// Failed for so long that it has given the key up. It goes on under a new owner.
+    GaveWay {
+        fault: Fault,
+        retry_at: Moment,
+    },
+}
+
+/// A run of requests with no answer that can be relied on.
+#[derive(Clone, Copy, Debug)]
+struct Unsettled {
+    since: Moment,
+    failures: u32,
 }
 
 #[derive(Debug)]
@@ -48,18 +73,18 @@ pub(super) struct Bid {
     /// The call that it was opened for. It serves any call on the same terms.
     pub sponsor: Arc<Seat>,
     state: State,
-    sent: u32,
-    failures: u32,
+    footprint: Footprint,
+    unsettled: Option<Unsettled>,
+    /// How many requests this owner has sent.
+    round: u32,
+    /// Of the latest request.
     if_busy: IfBusy,
     /// The last call that had arrived when the latest request was made.
     last_ticket: u64,
-    presence: Presence,
-    /// One of its requests was never answered, and may land at any time.
-    stray: bool,
 }
 
 /// What becomes of a bid when it is answered.
-pub(super) enum Verdict {
+pub(super) enum Fate {
     Open,
     Won(Grant),
     Over,
@@ -71,12 +96,11 @@ impl Bid {
             owner,
             sponsor,
             state: State::Ready,
-            sent: 0,
-            failures: 0,
+            footprint: Footprint::Nothing,
+            unsettled: None,
+            round: 0,
             if_busy: IfBusy::Queue,
             last_ticket: 0,
-            presence: Presence::Nothing,
-            stray: false,
         }
     }
 
@@ -84,15 +108,26 @@ impl Bid {
         matches!(self.state, State::InFlight(_))
     }
 
-    /// Says whether it can serve `seat`. For other terms it keeps its place in the store's
-    /// queue and asks anew, unless a request on the old terms may yet land.
+    pub fn found_key_taken(&self) -> bool {
+        matches!(self.state, State::Queued { .. } | State::Busy { .. })
+    }
+
+    /// Whether it has given way, and no call has come since that is owed an attempt.
+    pub fn is_giving_way(&self, queue: &Queue) -> bool {
+        matches!(self.state, State::GaveWay { .. }) && queue.last_ticket() <= self.last_ticket
+    }
+
+    /// Returns whether it can serve `seat`. For other terms it keeps its place in the store's queue
+    /// and asks anew, unless it may have a hold on the old terms.
     pub fn adapt_to(&mut self, seat: &Arc<Seat>) -> bool {
-        if self.sponsor.terms != seat.terms {
-            if self.stray || self.failures > 0 {
-                return false;
-            }
-            (self.sponsor, self.state) = (seat.clone(), State::Ready);
+        if self.sponsor.terms == seat.terms {
+            return true;
         }
+        if self.footprint >= Footprint::Hold {
+            return false;
+        }
+        self.sponsor = seat.clone();
+        self.state = State::Ready;
         true
     }
 
@@ -102,149 +137,191 @@ impl Bid {
 
     pub fn retry_at(&self) -> Moment {
         match self.state {
-            State::Refused { retry_at, .. } => retry_at,
-            _ => Moment::NEVER,
+            State::Ready | State::InFlight(_) => Moment::NEVER,
+            State::Queued { retry_at }
+            | State::Busy { retry_at }
+            | State::Failed { retry_at, .. }
+            | State::GaveWay { retry_at, .. } => retry_at,
         }
     }
 
-    /// The latest refusal, and the last call that it answers. A call that came after a
-    /// single attempt was made is owed an attempt of its own.
-    pub fn refusal(&self) -> Option<(&Refusal, u64)> {
-        let State::Refused { refusal, .. } = &self.state else { return None };
-        Some((refusal, if self.if_busy != IfBusy::Queue { self.last_ticket } else { u64::MAX }))
+    /// Turns away the overdue waiters that the latest answer speaks for.
+    pub fn refuse_overdue(&self, queue: &mut Queue, step: &mut Step<'_>) {
+        let refusal = match &self.state {
+            State::Ready | State::InFlight(_) => return,
+            State::Queued { .. } | State::Busy { .. } => Refusal::Busy,
+            State::Failed { fault, .. } | State::GaveWay { fault, .. } => Refusal::Failed(fault.clone()),
+        };
+        // A call that came after a single attempt was made is owed an attempt of its own.
+        let last_ticket = if self.if_busy == IfBusy::Queue { u64::MAX } else { self.last_ticket };
+        queue.refuse_overdue(&refusal, last_ticket, step);
     }
 
     pub fn send(&mut self, if_busy: IfBusy, queue: &Queue, local_grants: usize, step: &mut Step<'_>) {
         let terms = &self.sponsor.terms;
-        let tokens = match (terms.mode, queue.len()) {
-            _ if !terms.takes_turns() => 1,
-            (Mode::Shared, waiting) if waiting + local_grants > 1 => crate::store::TURN_CALLS,
-            (_, 1) => 1,
-            // Many of these are reserved together.
-            _ if if_busy == IfBusy::Forget => 4,
-            // Calls that finish come back for more during the turn.
-            (_, waiting) => (waiting * 8).min(crate::store::TURN_CALLS),
-        };
         let acquire = Acquire {
             mode: terms.mode,
             lease: terms.lease(),
-            tokens,
+            tokens: self.tokens_wanted(if_busy, queue.len(), local_grants),
             min_hold: terms.min_hold.map(Length::get),
             once: terms.once.is_some(),
             replay: terms.replay,
-            round: self.sent,
+            round: self.round,
             if_busy,
         };
         step.send(&self.sponsor.key, self.owner, Action::Acquire(acquire));
-        self.sent = self.sent.wrapping_add(1).max(1);
-        (self.state, self.if_busy, self.last_ticket) = (State::InFlight(Nudge::None), if_busy, queue.last_ticket());
+        self.round = self.round.saturating_add(1);
+        self.state = State::InFlight(None);
+        self.if_busy = if_busy;
+        self.last_ticket = queue.last_ticket();
+        self.unsettled.get_or_insert(Unsettled { since: step.now, failures: 0 });
     }
 
-    pub fn nudge(&mut self, nudge: Nudge) {
-        match &mut self.state {
-            State::InFlight(earlier) => *earlier = nudge.max(*earlier),
-            State::Refused { queued: Some(_), .. } if nudge != Nudge::Always => {}
-            State::Refused { .. } if nudge != Nudge::None => self.state = State::Ready,
-            _ => {}
+    fn tokens_wanted(&self, if_busy: IfBusy, waiters: usize, local_grants: usize) -> usize {
+        let terms = &self.sponsor.terms;
+        if !terms.takes_turns() {
+            1
+        } else if terms.mode == Mode::Shared && waiters + local_grants > 1 {
+            TURN_CALLS
+        } else if waiters == 1 {
+            1
+        } else if if_busy == IfBusy::Ignore {
+            TOKENS_PER_SPARE_BID
+        } else {
+            (waiters * TOKENS_PER_WAITER).min(TURN_CALLS)
         }
     }
 
-    pub fn on_answer(&mut self, answer: Answer, queue: &mut Queue, step: &mut Step<'_>) -> Verdict {
-        let State::InFlight(nudge) = self.state else { return Verdict::Open };
-        let (terms, last_ticket) = (self.sponsor.terms, self.last_ticket);
+    pub fn hint(&mut self, hint: Hint) {
+        match &mut self.state {
+            State::InFlight(earlier) => *earlier = Some(hint).max(*earlier),
+            State::Queued { .. } if hint == Hint::MayBeFree => {}
+            _ => self.state = State::Ready,
+        }
+    }
+
+    pub fn on_answer(&mut self, answer: Answer, queue: &mut Queue, step: &mut Step<'_>) -> Fate {
+        let State::InFlight(hint) = self.state else { return Fate::Open };
+        let terms = self.sponsor.terms;
+        let last_ticket = self.last_ticket;
         let was_asked_for = |seat: &Seat| seat.ticket <= last_ticket;
         match answer {
-            Answer::Granted(granted) => {
-                self.presence = Presence::Hold;
-                // Once its token is recorded it can be revoked, and the push may have overtaken this answer.
-                let may_be_revoked = nudge == Nudge::Always && granted.recorded != 0;
-                let mut grant = Grant::new(self.owner, self.sponsor.clone(), granted, self.stray, step);
-                if grant.is_sound(step) {
-                    if may_be_revoked {
-                        grant.recheck(step.now);
-                    }
-                    return Verdict::Won(grant);
+            Answer::Granted(granted) => self.on_granted(granted, hint, step),
+            Answer::Busy { queued, retry_in } => {
+                self.on_busy(queued, step.now + retry_in, step.now);
+                if let Some(hint) = hint {
+                    self.hint(hint);
                 }
-                if step.now < grant.deadline() {
-                    // Some connection broke meanwhile, perhaps to another server: confirm it.
-                    self.state = State::Ready;
-                } else {
-                    self.fail(Fault::passing("the lock was granted too late to be trusted"), step);
-                }
-            }
-            Answer::Busy { stamp, queued, retry_in } => {
-                (self.presence, self.failures) = (if queued { Presence::QueueEntry } else { Presence::Nothing }, 0);
-                let retry_at = if self.if_busy == IfBusy::GiveUp { step.now } else { step.now + retry_in };
-                self.state = State::Refused { refusal: Refusal::Busy, retry_at, queued: queued.then_some(stamp) };
-                self.nudge(nudge);
+                Fate::Open
             }
             Answer::Done(value) => {
-                if self.presence == Presence::QueueEntry {
-                    self.presence = Presence::Nothing;
+                if self.footprint == Footprint::Place {
+                    self.footprint = Footprint::Nothing;
                 }
-                queue.refuse_leading(&Refusal::Done(value), step, |seat| {
-                    // Only a request for replay brings the value.
-                    was_asked_for(seat) && seat.terms.once.is_some() && (terms.replay || !seat.terms.replay)
-                });
-                return Verdict::Over;
+                // Only a request for replay brings the value.
+                let is_answered = |seat: &Seat| seat.terms.once.is_some() && (terms.replay || !seat.terms.replay);
+                queue.refuse_leading(&Refusal::Done(value), step, |seat| was_asked_for(seat) && is_answered(seat));
+                Fate::Over
             }
             Answer::OtherPermits(theirs) => {
-                self.presence = Presence::Nothing;
+                self.set_footprint(Footprint::Nothing);
                 let refusal = Refusal::OtherPermits(theirs);
                 queue.refuse_leading(&refusal, step, |seat| was_asked_for(seat) && seat.terms.mode == terms.mode);
-                return Verdict::Over;
+                Fate::Over
             }
             Answer::Failed(fault, reach) => {
-                if reach != Reach::Unsent {
-                    self.presence = Presence::Hold;
+                match reach {
+                    Reach::Unsent => {}
+                    Reach::Answered => self.set_footprint(Footprint::Hold),
+                    Reach::Unknown => self.set_footprint(Footprint::Stray),
                 }
-                self.stray |= reach == Reach::Unknown;
                 match fault {
                     Fault::Rerouted => self.state = State::Ready,
-                    Fault::Passing(_) => self.fail(fault, step),
+                    Fault::Passing(_) => self.fail(fault, step.now),
                     Fault::Lasting(_) => {
-                        queue.refuse_leading(&Refusal::Failed(fault), step, |seat| {
-                            was_asked_for(seat) && seat.terms == terms
-                        });
-                        return Verdict::Over;
+                        let refusal = Refusal::Failed(fault);
+                        queue.refuse_leading(&refusal, step, |seat| was_asked_for(seat) && seat.terms == terms);
+                        return Fate::Over;
                     }
                 }
+                Fate::Open
             }
-            // Its grant was revoked before it counted. That is released, and another owner bids.
-            Answer::Revoked => {
-                self.presence = Presence::Hold;
-                return Verdict::Over;
+            // Its hold was revoked before it counted. That is released, and another owner bids.
+            Answer::Revoked | Answer::Renewed(_) | Answer::Gone | Answer::Released => {
+                self.set_footprint(Footprint::Hold);
+                Fate::Over
             }
-            Answer::Renewed(_) | Answer::Gone | Answer::Released => self.state = State::Ready,
         }
-        Verdict::Open
     }
 
-    fn fail(&mut self, fault: Fault, step: &Step<'_>) {
-        let retry_at = step.now + timing::retry_pause(self.failures);
-        self.failures = self.failures.saturating_add(1);
-        self.state = State::Refused { refusal: Refusal::Failed(fault), retry_at, queued: None };
-    }
-
-    /// A push is a grant only if it answers the latest request, whose stamp then dates the
-    /// lease. Any other is a hint to ask again.
-    pub fn on_wake_up(&mut self, push: WakeUp, step: &Step<'_>) -> Option<Grant> {
-        if let State::Refused { queued: Some(stamp), .. } = self.state
-            && push.round == self.sent.wrapping_sub(1)
-            && !push.tokens.is_empty()
-            && !self.stray
-            && let Some(grant) = Grant::pushed(self.owner, self.sponsor.clone(), stamp, push.tokens, step)
-        {
-            return Some(grant);
+    fn on_granted(&mut self, granted: Granted, hint: Option<Hint>, step: &Step<'_>) -> Fate {
+        self.set_footprint(Footprint::Hold);
+        if timing::is_too_late(granted.confirmation, step.now) {
+            self.fail(Fault::passing("the lock was granted too late to be trusted"), step.now);
+            return Fate::Open;
         }
-        self.nudge(Nudge::Always);
-        None
+        if granted.confirmation.sent.generation != step.generation {
+            // Some connection broke meanwhile, perhaps to another server, so it has to be confirmed.
+            self.state = State::Ready;
+            return Fate::Open;
+        }
+        // A hold can be revoked once its token is recorded, and that wake-up may have overtaken this answer.
+        let may_be_revoked = hint == Some(Hint::Woken) && granted.recorded_token != 0;
+        let mut grant = Grant::new(self.owner, self.sponsor.clone(), granted, self.strays(), step.now);
+        if may_be_revoked {
+            grant.renew_now(step.now);
+        }
+        Fate::Won(grant)
     }
 
-    /// The clean-up that giving up needs, if any. Only for a bid that is not in flight, so
-    /// that the clean-up cannot overtake an acquire that was going to be answered.
+    fn on_busy(&mut self, queued: bool, retry_at: Moment, now: Moment) {
+        self.unsettled = None;
+        self.set_footprint(if queued { Footprint::Place } else { Footprint::Nothing });
+        self.state = match self.if_busy {
+            IfBusy::Queue if queued => State::Queued { retry_at },
+            IfBusy::Queue => State::Busy { retry_at },
+            // Whoever is left has not been asked for yet.
+            IfBusy::GiveUp | IfBusy::Ignore => State::Busy { retry_at: now },
+        };
+    }
+
+    fn fail(&mut self, fault: Fault, now: Moment) {
+        let unsettled = self.unsettled.get_or_insert(Unsettled { since: now, failures: 0 });
+        self.state = State::Failed { fault, retry_at: now + timing::retry_pause(unsettled.failures) };
+        unsettled.failures = unsettled.failures.saturating_add(1);
+    }
+
+    /// A failing bid may hold the key with no body to run, and each retry would extend that hold. So it
+    /// keeps the key only as long as a silent waiter could, and then returns a release for it.
+    pub fn give_way_if_stuck(&mut self, step: &mut Step<'_>) -> Option<Release> {
+        let State::Failed { fault, retry_at } = &self.state else { return None };
+        if self.footprint < Footprint::Hold || step.now < self.unsettled?.since + QUEUE_LIFE {
+            return None;
+        }
+        // A new owner, so that the release and the next acquire may land in either order.
+        let successor = Self {
+            state: State::GaveWay { fault: fault.clone(), retry_at: *retry_at },
+            if_busy: self.if_busy,
+            last_ticket: self.last_ticket,
+            ..Self::new(step.new_owner(), self.sponsor.clone())
+        };
+        std::mem::replace(self, successor).abandon(step.now)
+    }
+
+    /// The release that giving up needs, if any. Only for a bid that is not in flight, so that the
+    /// release cannot overtake an acquire that was going to be answered.
     pub fn abandon(self, now: Moment) -> Option<Release> {
-        (self.presence != Presence::Nothing || self.stray)
-            .then(|| Release::new(self.owner, &self.sponsor.terms, 0, self.stray, now))
+        let is_needed = self.footprint != Footprint::Nothing;
+        is_needed.then(|| Release::new(self.owner, &self.sponsor.terms, 0, self.strays(), now))
+    }
+
+    fn set_footprint(&mut self, footprint: Footprint) {
+        if self.footprint != Footprint::Stray {
+            self.footprint = footprint;
+        }
+    }
+
+    fn strays(&self) -> Strays {
+        if self.footprint == Footprint::Stray { Strays::Possible } else { Strays::None }
     }
 }

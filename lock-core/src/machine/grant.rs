@@ -1,89 +1,71 @@
 //! A hold that the store has granted to this process, and the calls that are using it.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::release::Release;
+use super::release::{Release, Strays};
 use super::seat::{Phase, Seat, Validity};
-use super::timing;
-use super::{HoldNews, Loss, Notice, Step};
-use crate::store::Mode;
-use crate::store::Moment;
-use crate::store::{Action, Answer, Confirmation, Fault, Granted, Owner, RECORD_TOKEN_AFTER, Renew, Stamp};
+use super::turn::Turn;
+use super::{HoldNews, Loss, Step, timing};
+use crate::store::{Action, Answer, Confirmation, Fault, Granted, Mode, Moment, Owner, RECORD_TOKEN_AFTER, Renew};
 
 /// A hold of this many times its ttl is reported, once.
 const LONG_HOLD_TTLS: u32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Renewal {
-    At(Moment),
-    /// After a failure, which not even doubt should hurry.
+enum State {
+    /// It is renewed then, or as soon as it is in doubt.
+    RenewAt(Moment),
+    /// A renewal has failed, and not even doubt hurries the next.
     RetryAt(Moment),
-    InFlight,
-    /// In flight, but a push has come since, which its answer may predate.
-    Outdated,
+    Renewing,
+    /// A wake-up has come since the renewal was sent, so another must follow its answer.
+    RenewingAgain,
+    Lost(Loss),
 }
 
 #[derive(Debug)]
 pub(super) struct Grant {
     pub owner: Owner,
     /// A call on this grant's terms.
-    pub sponsor: Arc<Seat>,
-    pub users: SmallVec<[Arc<Seat>; 1]>,
+    sponsor: Arc<Seat>,
+    /// The calls that hold it, or have been offered it.
+    users: SmallVec<[Arc<Seat>; 1]>,
+    state: State,
     validity: Validity,
-    /// Those not handed out yet.
-    tokens: Range<i64>,
-    /// The token that the store shows for this hold, else 0.
-    recorded: i64,
-    granted_at: Moment,
-    renewal: Renewal,
-    /// No offer lapses before this.
-    lapses_at: Moment,
-    /// The end of `max_hold`.
-    ends_at: Moment,
+    turn: Turn,
+    /// The token for the store to record: that of the latest call.
+    token: i64,
+    /// The token that the store has recorded, else 0.
+    recorded_token: i64,
+    /// No offer expires before this.
+    next_offer_expiry: Moment,
+    max_hold_ends: Moment,
     failures: u32,
-    loss: Option<Loss>,
-    used: bool,
-    stray: bool,
-    reported_long: bool,
+    strays: Strays,
+    is_reported_long: bool,
 }
 
 impl Grant {
-    pub fn new(owner: Owner, sponsor: Arc<Seat>, granted: Granted, stray: bool, step: &Step<'_>) -> Self {
-        let Granted { confirmation, tokens, recorded } = granted;
-        let Confirmation { sent: stamp, deadline } = confirmation;
-        let record_at = if recorded == 0 { step.now + RECORD_TOKEN_AFTER } else { Moment::NEVER };
-        let renew_at = timing::renewal(confirmation).min(record_at);
+    pub fn new(owner: Owner, sponsor: Arc<Seat>, granted: Granted, strays: Strays, now: Moment) -> Self {
+        let Granted { confirmation, tokens, recorded_token } = granted;
+        let record_token_at = if recorded_token == 0 { now + RECORD_TOKEN_AFTER } else { Moment::NEVER };
         Self {
             owner,
             sponsor,
             users: SmallVec::new(),
-            validity: Validity { deadline, generation: stamp.generation },
-            tokens,
-            recorded,
-            granted_at: step.now,
-            renewal: Renewal::At(renew_at),
-            lapses_at: Moment::NEVER,
-            ends_at: Moment::NEVER,
+            state: State::RenewAt(timing::renewal(confirmation).min(record_token_at)),
+            validity: Validity::of(confirmation),
+            token: tokens.start,
+            turn: Turn::new(tokens, now),
+            recorded_token,
+            next_offer_expiry: Moment::NEVER,
+            max_hold_ends: Moment::NEVER,
             failures: 0,
-            loss: None,
-            used: false,
-            stray,
-            reported_long: false,
+            strays,
+            is_reported_long: false,
         }
-    }
-
-    /// A grant made in answer to a queue entry, which lasts no longer than that entry would
-    /// have. `None` if too little of that is left to be worth starting on.
-    pub fn pushed(owner: Owner, sponsor: Arc<Seat>, stamp: Stamp, tokens: Range<i64>, step: &Step<'_>) -> Option<Self> {
-        let lease = sponsor.terms.lease().min(crate::store::QUEUE_LIFE);
-        let confirmation = Confirmation::of_lease(stamp, lease);
-        let mut grant = Self::new(owner, sponsor, Granted { confirmation, tokens, recorded: 0 }, false, step);
-        grant.renewal = Renewal::At(step.now + timing::FIRST_RENEWAL_AFTER_PUSH.min(lease / 10));
-        (step.now < stamp.at + lease / 4 && grant.is_sound(step)).then_some(grant)
     }
 
     pub fn mode(&self) -> Mode {
@@ -94,107 +76,131 @@ impl Grant {
         self.validity.deadline
     }
 
-    /// Whether a body may start on it.
-    pub fn is_sound(&self, step: &Step<'_>) -> bool {
-        self.loss.is_none() && step.now < self.validity.deadline && self.validity.generation == step.generation
+    pub fn is_in_use(&self) -> bool {
+        !self.users.is_empty()
+    }
+
+    fn is_lost(&self) -> bool {
+        matches!(self.state, State::Lost(_))
     }
 
     /// Whether the store may still count it as a holder.
     pub fn may_be_held(&self, now: Moment) -> bool {
-        self.loss != Some(Loss::Gone) && now < self.validity.deadline
+        self.state != State::Lost(Loss::Gone) && now < self.validity.deadline
     }
 
     pub fn admits(&self, seat: &Seat, step: &Step<'_>) -> bool {
-        (self.users.is_empty() || self.mode() == Mode::Shared)
-            && !self.tokens.is_empty()
-            && (!self.used || step.now < self.granted_at + crate::store::TURN)
-            && self.is_sound(step)
-            && self.sponsor.terms == seat.terms
+        let has_room = !self.is_in_use() || self.mode() == Mode::Shared;
+        has_room && self.turn.is_open(step.now) && self.is_sound(step) && self.sponsor.terms == seat.terms
+    }
+
+    /// Whether a body may start on it.
+    fn is_sound(&self, step: &Step<'_>) -> bool {
+        !self.is_lost() && step.now < self.validity.deadline && !self.validity.is_in_doubt(step.generation)
     }
 
     pub fn offer(&mut self, seat: Arc<Seat>, step: &mut Step<'_>) {
+        self.token = self.turn.take_token();
         let mut state = seat.state();
-        let called_at = match state.phase {
-            Phase::Queued { called_at: Some(at) } => at,
-            _ => step.now,
-        };
-        let lapses_at = called_at + timing::take_up_time(state.lapses);
+        let woken_at = state.pinged_at().unwrap_or(step.now);
+        let expires_at = woken_at + timing::take_up_time(state.times_passed_over);
         state.owner = self.owner;
-        state.enter(Phase::Offered { token: self.tokens.start, validity: self.validity, lapses_at }, step.effects);
+        state.enter(Phase::Offered { token: self.token, validity: self.validity, expires_at }, step.effects);
         drop(state);
-        self.tokens.start += 1;
-        self.lapses_at = self.lapses_at.min(lapses_at);
-        self.used = true;
+        self.next_offer_expiry = self.next_offer_expiry.min(expires_at);
         self.users.push(seat);
     }
 
-    /// Starts the clock of `max_hold`.
-    pub fn end_at(&mut self, ends_at: Moment, step: &Step<'_>) {
-        self.ends_at = ends_at;
-        if ends_at + self.sponsor.terms.lease() < self.validity.deadline {
-            self.renewal = Renewal::At(step.now);
-        }
+    pub fn remove_user(&mut self, seat: &Arc<Seat>) {
+        self.users.retain(|user| !Arc::ptr_eq(user, seat));
     }
 
-    /// Does what the time calls for. Returns whether an offer lapsed.
-    pub fn advance(&mut self, step: &mut Step<'_>) -> bool {
-        if self.loss.is_none() && self.validity.deadline <= step.now {
-            self.lose(if self.ends_at <= step.now { Loss::MaxHold } else { Loss::Expired }, step);
+    /// Passes over the calls whose offers expire by `time`. Returns whether there were any.
+    pub fn withdraw_offers(&mut self, time: Moment, step: &mut Step<'_>) -> bool {
+        if time < self.next_offer_expiry {
+            return false;
         }
-        let lapsed = self.lapses_at <= step.now && self.withdraw_offers(step.now, step);
-        let due = match self.renewal {
-            Renewal::At(at) => at <= step.now || self.validity.generation != step.generation,
-            Renewal::RetryAt(at) => at <= step.now,
-            Renewal::InFlight | Renewal::Outdated => false,
-        };
-        if due && self.loss.is_none() && !self.users.is_empty() {
-            self.renewal = Renewal::InFlight;
-            let action = Action::Renew(Renew {
-                token: self.tokens.start - 1,
-                lease: self.sponsor.terms.lease(),
-                until: self.ends_at,
-            });
-            step.send(&self.sponsor.key, self.owner, action);
-        }
-        lapsed
-    }
-
-    /// Takes back the offers that lapse by `time`. Returns whether there were any.
-    fn withdraw_offers(&mut self, time: Moment, step: &mut Step<'_>) -> bool {
-        let (before, mut next) = (self.users.len(), Moment::NEVER);
+        self.next_offer_expiry = Moment::NEVER;
+        let users_before = self.users.len();
         self.users.retain(|seat| {
             let mut state = seat.state();
-            let Phase::Offered { lapses_at, .. } = state.phase else { return true };
-            if lapses_at <= time {
-                state.lapses += 1;
-                state.enter(Phase::Lapsed, step.effects);
-            } else {
-                next = next.min(lapses_at);
+            let Phase::Offered { expires_at, .. } = state.phase else { return true };
+            if expires_at <= time {
+                state.pass_over(step.effects);
+                return false;
             }
-            time < lapses_at
+            self.next_offer_expiry = self.next_offer_expiry.min(expires_at);
+            true
         });
-        self.lapses_at = next;
-        self.users.len() < before
+        self.users.len() < users_before
     }
 
-    pub fn on_answer(&mut self, token: i64, lease: Duration, answer: Answer, step: &mut Step<'_>) {
+    pub fn limit_hold(&mut self, max_hold_ends: Moment, now: Moment) {
+        self.max_hold_ends = max_hold_ends;
+        // A store that gives more than a lease at a time has to be told when to stop.
+        if max_hold_ends + self.sponsor.terms.lease() < self.validity.deadline {
+            self.renew_now(now);
+        }
+    }
+
+    /// The hold may have been revoked, or someone wants to revoke the one that has `wanted_token`.
+    pub fn on_wake_up(&mut self, wanted_token: i64, now: Moment) {
+        // Shared calls that went in together are one hold, so each of their tokens names it.
+        if self.mode() == Mode::Shared && self.turn.has_given(wanted_token) {
+            self.token = wanted_token;
+        }
+        self.renew_now(now);
+    }
+
+    pub fn renew_now(&mut self, now: Moment) {
+        self.state = match self.state {
+            State::RenewAt(_) | State::RetryAt(_) => State::RenewAt(now),
+            State::Renewing | State::RenewingAgain => State::RenewingAgain,
+            State::Lost(loss) => State::Lost(loss),
+        };
+    }
+
+    pub fn lose_if_past_deadline(&mut self, step: &mut Step<'_>) {
+        if !self.is_lost() && self.validity.deadline <= step.now {
+            self.lose(if self.max_hold_ends <= step.now { Loss::MaxHold } else { Loss::Expired }, step);
+        }
+    }
+
+    pub fn renew_if_due(&mut self, step: &mut Step<'_>) {
+        let is_due = match self.state {
+            State::RenewAt(time) => time <= step.now || self.validity.is_in_doubt(step.generation),
+            State::RetryAt(time) => time <= step.now,
+            State::Renewing | State::RenewingAgain | State::Lost(_) => false,
+        };
+        if !is_due {
+            return;
+        }
+        self.state = State::Renewing;
+        // The recorded token must stay that of the running call, or revoking it would hit a later one.
+        self.turn.end();
+        let renew = Renew { token: self.token, lease: self.sponsor.terms.lease(), until: self.max_hold_ends };
+        step.send(&self.sponsor.key, self.owner, Action::Renew(renew));
+    }
+
+    pub fn on_answer(&mut self, renew: Renew, answer: Answer, step: &mut Step<'_>) {
+        // A holder may already have seen its deadline pass, and a loss is final.
+        self.lose_if_past_deadline(step);
+        if self.is_lost() {
+            return;
+        }
         match answer {
-            // A holder may already have seen its deadline pass, and a loss is final.
-            _ if self.loss.is_some() || self.validity.deadline <= step.now => {}
             Answer::Renewed(confirmation) => {
-                (self.recorded, self.failures) = (token, 0);
-                let outdated = self.renewal == Renewal::Outdated;
+                self.recorded_token = renew.token;
+                self.failures = 0;
                 self.extend(confirmation, step);
-                if outdated {
-                    self.recheck(step.now);
-                }
+                self.report_renewal(step);
             }
-            Answer::Failed(Fault::Rerouted, _) => self.renewal = Renewal::At(step.now),
+            Answer::Failed(Fault::Rerouted, _) => self.state = State::RenewAt(step.now),
             Answer::Failed(fault, _) => {
-                let pause = timing::retry_pause(self.failures).min(lease / 10);
-                self.renewal = Renewal::RetryAt(step.now + pause);
+                let pause = timing::retry_pause(self.failures).min(renew.lease / 10);
+                self.state = State::RetryAt(step.now + pause);
                 self.failures = self.failures.saturating_add(1);
-                notice(step, &self.sponsor, HoldNews::RenewalFailed(fault));
+                step.report(&self.sponsor, HoldNews::RenewalFailed(fault));
             }
             Answer::Revoked => self.lose(Loss::Revoked, step),
             _ => self.lose(Loss::Gone, step),
@@ -202,66 +208,58 @@ impl Grant {
     }
 
     fn extend(&mut self, confirmation: Confirmation, step: &mut Step<'_>) {
-        let Confirmation { sent: stamp, deadline } = confirmation;
-        let was_in_doubt = self.validity.generation != stamp.generation;
-        self.validity = Validity { deadline, generation: stamp.generation };
-        self.renewal = Renewal::At(if deadline < self.ends_at { timing::renewal(confirmation) } else { Moment::NEVER });
-        for seat in &self.users {
-            let mut state = seat.state();
-            if let Phase::Offered { validity, .. } | Phase::Holding(validity) = &mut state.phase {
-                *validity = self.validity;
-            }
-            if was_in_doubt {
-                state.wake(step.effects);
-            }
-        }
-        let Some(user) = self.users.first() else { return };
-        notice(step, user, HoldNews::Renewed);
-        let held = step.now - self.granted_at;
-        if !self.reported_long && held >= user.terms.ttl.get() * LONG_HOLD_TTLS {
-            self.reported_long = true;
-            notice(step, user, HoldNews::Long(held));
-        }
-    }
-
-    /// Asks the store now, rather than at the next renewal.
-    pub fn recheck(&mut self, now: Moment) {
-        self.renewal = match self.renewal {
-            Renewal::InFlight | Renewal::Outdated => Renewal::Outdated,
-            _ => Renewal::At(now),
+        let next_renewal = if self.state == State::RenewingAgain {
+            step.now
+        } else if confirmation.deadline < self.max_hold_ends {
+            timing::renewal(confirmation)
+        } else {
+            Moment::NEVER
         };
+        self.state = State::RenewAt(next_renewal);
+        self.validity = Validity::of(confirmation);
+        for seat in &self.users {
+            seat.state().confirm(self.validity, step.effects);
+        }
     }
 
+    fn report_renewal(&mut self, step: &mut Step<'_>) {
+        let Some(user) = self.users.first() else { return };
+        step.report(user, HoldNews::Renewed);
+        let held_for = step.now - self.turn.began_at;
+        if !self.is_reported_long && held_for >= user.terms.ttl.get() * LONG_HOLD_TTLS {
+            self.is_reported_long = true;
+            step.report(user, HoldNews::Long(held_for));
+        }
+    }
+
+    /// The first cause stands, unless the hold turns out to have gone from the store too.
     pub fn lose(&mut self, loss: Loss, step: &mut Step<'_>) {
-        if self.loss.is_some() && loss != Loss::Gone {
+        if self.is_lost() && loss != Loss::Gone {
             return;
         }
-        self.loss = Some(loss);
+        self.state = State::Lost(loss);
+        // With no further renewal, no store keeps it for more than a lease.
         self.validity.deadline = self.validity.deadline.min(step.now + self.sponsor.terms.lease());
         self.withdraw_offers(Moment::NEVER, step);
         for seat in &self.users {
             let mut state = seat.state();
             if matches!(state.phase, Phase::Holding(_)) {
                 state.enter(Phase::Lost(loss), step.effects);
-                notice(step, seat, HoldNews::Lost(loss));
+                step.report(seat, HoldNews::Lost(loss));
             }
         }
     }
 
     pub fn next_due(&self, now: Moment) -> Moment {
         let deadline = if self.may_be_held(now) { self.validity.deadline } else { Moment::NEVER };
-        match self.renewal {
-            Renewal::At(at) | Renewal::RetryAt(at) if self.loss.is_none() => at.min(deadline),
-            _ => deadline,
-        }
-        .min(self.lapses_at)
+        let renewal = match self.state {
+            State::RenewAt(time) | State::RetryAt(time) => time,
+            State::Renewing | State::RenewingAgain | State::Lost(_) => Moment::NEVER,
+        };
+        deadline.min(renewal).min(self.next_offer_expiry)
     }
 
     pub fn retire(self, now: Moment) -> Release {
-        Release::new(self.owner, &self.sponsor.terms, self.recorded, self.stray, now)
+        Release::new(self.owner, &self.sponsor.terms, self.recorded_token, self.strays, now)
     }
-}
-
-fn notice(step: &mut Step<'_>, seat: &Seat, news: HoldNews) {
-    step.effects.notices.push(Notice { key: seat.key.text.clone(), site: seat.site, news });
 }

@@ -11,7 +11,10 @@ mod queue;
 mod release;
 mod seat;
 mod step;
+#[cfg(test)]
+mod tests;
 mod timing;
+mod turn;
 
 pub(crate) use self::key_state::KeyState;
 pub(crate) use self::outcomes::{Ending, HoldNews, LeaseState, Loss, Notice, Refusal, Site};

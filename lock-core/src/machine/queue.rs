@@ -6,16 +6,17 @@ use std::sync::Arc;
 use thin_vec::ThinVec;
 
 use super::seat::{Patience, Phase, Seat};
-use super::timing;
-use super::{Refusal, Step};
+use super::{Refusal, Step, timing};
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
-    /// By ticket. A seat that leaves from the middle stays until it is trimmed.
+    /// By ticket. A seat that leaves from the middle stays in the list until that is trimmed.
     seats: VecDeque<Arc<Seat>>,
+    /// Those whose `wait` is over, and that stay only for an answer. Trimmed likewise.
     overdue: ThinVec<Arc<Seat>>,
     waiting: u32,
-    roll_called: bool,
+    /// Once all have been pinged, any that comes to the front may turn out to be frozen.
+    has_pinged_all: bool,
 }
 
 fn is_queued(seat: &Seat) -> bool {
@@ -27,14 +28,19 @@ impl Queue {
         self.waiting as usize
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.waiting == 0
+    }
+
     /// The ticket of the latest arrival.
     pub fn last_ticket(&self) -> u64 {
         self.seats.back().map_or(0, |seat| seat.ticket)
     }
 
+    /// A seat that was passed over gets its old place.
     pub fn push(&mut self, seat: &Arc<Seat>) {
         let mut state = seat.state();
-        state.phase = Phase::Queued { called_at: None };
+        state.phase = Phase::Queued { pinged_at: None };
         if state.patience != Patience::Waiting {
             self.overdue.push(seat.clone());
         }
@@ -58,7 +64,7 @@ impl Queue {
     /// Accounts for a seat whose phase is no longer `Queued`.
     pub fn note_departure(&mut self) {
         self.waiting -= 1;
-        if self.waiting == 0 {
+        if self.is_empty() {
             *self = Self::default();
         } else if self.seats.len().max(self.overdue.len()) > self.len() * 2 + 16 {
             self.seats.retain(|seat| is_queued(seat));
@@ -66,23 +72,20 @@ impl Queue {
         }
     }
 
-    /// The first waiter, passing over those that did not answer a roll call.
+    /// The first waiter, passing over those that have not answered a ping in time.
     pub fn front(&mut self, step: &mut Step<'_>) -> Option<&Arc<Seat>> {
-        while self.roll_called || self.seats.len() > self.len() {
-            let mut state = self.seats.front()?.state();
-            let was_waiting = match state.phase {
-                Phase::Queued { called_at: Some(at) } if at + timing::take_up_time(state.lapses) <= step.now => {
-                    state.lapses += 1;
-                    state.enter(Phase::Lapsed, step.effects);
-                    true
-                }
-                Phase::Queued { .. } => break,
-                _ => false,
-            };
-            drop(state);
-            self.seats.pop_front();
-            if was_waiting {
-                self.note_departure();
+        while self.has_pinged_all || self.seats.len() > self.len() {
+            let seat = self.seats.front()?;
+            let mut state = seat.state();
+            if !matches!(state.phase, Phase::Queued { .. }) {
+                drop(state);
+                self.seats.pop_front();
+            } else if state.has_ignored_ping_for(timing::take_up_time(state.times_passed_over), step.now) {
+                state.pass_over(step.effects);
+                drop(state);
+                self.pop();
+            } else {
+                break;
             }
         }
         self.seats.front()
@@ -95,28 +98,24 @@ impl Queue {
         Some(seat)
     }
 
-    /// Wakes every waiter, so that all the frozen ones time out together, not one by one.
-    pub fn call_roll(&mut self, step: &mut Step<'_>) {
-        self.roll_called = true;
+    /// Has all the frozen waiters run out of time together, not one by one.
+    pub fn ping_all(&mut self, step: &mut Step<'_>) {
+        self.has_pinged_all = true;
         for seat in &self.seats {
-            let mut state = seat.state();
-            if let Phase::Queued { called_at: None } = state.phase {
-                state.enter(Phase::Queued { called_at: Some(step.now) }, step.effects);
-            }
+            seat.state().ping(step);
         }
     }
 
-    /// Checks on the first waiter during a long wait. Otherwise each process whose waiters
-    /// are frozen would win the key in turn, and keep it until an offer lapsed.
-    pub fn call_front(&mut self, step: &mut Step<'_>) {
-        let Some(mut state) = self.front(step).map(|seat| seat.state()) else { return };
-        match state.phase {
-            Phase::Queued { called_at: None } => state.enter(Phase::Queued { called_at: Some(step.now) }, step.effects),
-            Phase::Queued { called_at: Some(at) } if at + timing::take_up_time(state.lapses + 1) <= step.now => {
-                drop(state);
-                self.call_roll(step);
-            }
-            _ => {}
+    /// Checks on the first waiter during a long wait. Otherwise each process whose waiters are frozen
+    /// would win the key in turn, and keep it until an offer expired.
+    pub fn ping_front(&mut self, step: &mut Step<'_>) {
+        let Some(front) = self.front(step) else { return };
+        let mut state = front.state();
+        state.ping(step);
+        // It holds nobody up yet, so it gets longer than an offer would give it.
+        if state.has_ignored_ping_for(timing::take_up_time(state.times_passed_over + 1), step.now) {
+            drop(state);
+            self.ping_all(step);
         }
     }
 
@@ -143,11 +142,11 @@ impl Queue {
             if !is_queued(&seat) {
                 continue;
             }
-            if !applies(&seat) {
-                self.overdue.push(seat);
-            } else {
+            if applies(&seat) {
                 seat.state().enter(Phase::Refused(refusal.clone()), step.effects);
                 self.note_departure();
+            } else {
+                self.overdue.push(seat);
             }
         }
     }

@@ -1,130 +1,179 @@
-//! Giving a hold or a queue place back, until the store has heard.
+//! Giving a hold or a place in the store's queue back, until the store has confirmed it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::seat::{Phase, Seat};
-use super::timing;
-use super::{Ending, Step};
-use crate::store::Terms;
-use crate::store::{Action, Answer, Fault, HashedKey, Marker, Owner, Reach, Stored};
-use crate::store::{Length, Moment};
+use super::seat::{Found, Phase, Seat};
+use super::{Ending, Step, timing};
+use crate::store::{Action, Answer, Fault, HashedKey, Length, Marker, Moment, Owner, QUEUE_LIFE, Reach, Stored, Terms};
+
+/// Whether an owner has sent an acquire that was never answered. Such a stray may land at any time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Strays {
+    None,
+    Possible,
+}
+
+/// What the store has yet to do.
+#[derive(Debug)]
+enum Goal {
+    /// Write the marker, and free the key.
+    Mark {
+        value: Stored,
+        expires_at: Moment,
+    },
+    Free,
+    /// It has freed the key, but a stray may take it again.
+    UndoStrays,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sending {
+    At(Moment),
+    InFlight,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum MinHold {
+    Keep,
+    Drop,
+}
+
+/// The call that waits for the first answer.
+#[derive(Debug)]
+struct Caller {
+    seat: Arc<Seat>,
+    /// Until then, finding no hold means that the caller's body had lost it.
+    expects_hold_until: Option<Moment>,
+}
 
 #[derive(Debug)]
 pub(super) struct Release {
     pub owner: Owner,
-    token: i64,
+    recorded_token: i64,
     lease: Duration,
-    keep_min_hold: bool,
-    /// Its value, and when it expires.
-    marker: Option<(Stored, Moment)>,
-    /// Waits for the first answer.
-    caller: Option<Arc<Seat>>,
-    /// `None` while in flight.
-    send_at: Option<Moment>,
-    /// By now the store has dropped the hold by itself.
-    pointless_at: Moment,
-    sent: u32,
-    /// Finding nothing is a loss only while the lease should last, and if no earlier send
-    /// may have been applied.
-    held_until: Option<Moment>,
-    confirmed: bool,
-    /// An acquire may yet land after it, so it is repeated even once confirmed.
-    stray: bool,
+    goal: Goal,
+    min_hold: MinHold,
+    strays: Strays,
+    caller: Option<Caller>,
+    sending: Sending,
+    answers: u32,
+    /// By then the store has dropped the hold by itself.
+    expired_by: Moment,
 }
 
 impl Release {
-    pub fn new(owner: Owner, terms: &Terms, token: i64, stray: bool, now: Moment) -> Self {
+    pub fn new(owner: Owner, terms: &Terms, recorded_token: i64, strays: Strays, now: Moment) -> Self {
         let lease = terms.lease();
+        let min_hold = terms.min_hold.map(Length::get).unwrap_or_default();
         Self {
             owner,
-            token,
+            recorded_token,
             lease,
-            keep_min_hold: false,
-            marker: None,
+            goal: Goal::Free,
+            min_hold: MinHold::Drop,
+            strays,
             caller: None,
-            send_at: Some(now),
-            pointless_at: now
-                + lease.max(crate::store::QUEUE_LIFE).max(terms.min_hold.map(Length::get).unwrap_or_default()),
-            sent: 0,
-            held_until: None,
-            confirmed: false,
-            stray,
+            sending: Sending::At(now),
+            answers: 0,
+            expired_by: now + lease.max(min_hold).max(QUEUE_LIFE),
         }
     }
 
+    /// Makes it the end of a call, whose hold should last until `deadline`.
     pub fn for_caller(mut self, seat: &Arc<Seat>, ending: &Ending, deadline: Moment, now: Moment) -> Self {
-        if !matches!(ending, Ending::Unused) {
-            (self.keep_min_hold, self.held_until) = (seat.terms.min_hold.is_some(), Some(deadline));
+        let body_started = !matches!(ending, Ending::Unused);
+        if body_started && seat.terms.min_hold.is_some() {
+            self.min_hold = MinHold::Keep;
         }
         if let (Ending::Succeeded(value), Some(life)) = (ending, seat.terms.once) {
-            self.marker = Some((value.clone(), now + life.get()));
+            self.goal = Goal::Mark { value: value.clone(), expires_at: now + life.get() };
         }
-        self.caller = Some(seat.clone());
+        self.caller = Some(Caller { seat: seat.clone(), expects_hold_until: body_started.then_some(deadline) });
         self
     }
 
     pub fn is_confirmed(&self) -> bool {
-        self.confirmed
+        matches!(self.goal, Goal::UndoStrays)
     }
 
-    pub fn is_in_first_flight(&self) -> bool {
-        self.send_at.is_none() && self.sent == 0
+    pub fn awaits_first_answer(&self) -> bool {
+        self.sending == Sending::InFlight && self.answers == 0
     }
 
     pub fn next_due(&self) -> Moment {
-        self.send_at.unwrap_or(Moment::NEVER)
+        match self.sending {
+            Sending::At(time) => time,
+            Sending::InFlight => Moment::NEVER,
+        }
     }
 
-    /// The marker that is still on its way to the store.
-    pub fn pending_marker(&self, now: Moment) -> Option<&Stored> {
-        self.marker.as_ref().filter(|(_, expires)| now < *expires).map(|(value, _)| value)
+    /// The marker that the store has yet to confirm, unless its time is up.
+    pub fn pending_marker(&self, now: Moment) -> Option<Marker> {
+        match &self.goal {
+            Goal::Mark { value, expires_at } if now < *expires_at => {
+                Some(Marker { value: value.clone(), life: *expires_at - now })
+            }
+            _ => None,
+        }
     }
 
     /// Cuts a pause short: a new call should not find the key held by its own process.
     pub fn hurry(&mut self, now: Moment) {
-        if !self.confirmed && self.send_at.is_some() {
-            self.send_at = Some(now);
+        if !self.is_confirmed() && self.sending != Sending::InFlight {
+            self.sending = Sending::At(now);
         }
     }
 
     pub fn advance(&mut self, key: &HashedKey, step: &mut Step<'_>) {
-        if self.send_at.take_if(|at| *at <= step.now).is_none() {
+        if step.now < self.next_due() {
             return;
         }
-        self.marker.take_if(|(_, expires)| *expires <= step.now);
-        let marker =
-            self.marker.as_ref().map(|(value, expires)| Marker { value: value.clone(), life: *expires - step.now });
-        let action = if marker.is_some() || self.keep_min_hold {
-            Action::Finish { marker }
-        } else {
-            Action::Release { token: self.token }
+        self.sending = Sending::InFlight;
+        let action = match (self.pending_marker(step.now), self.min_hold) {
+            (None, MinHold::Drop) => Action::Release { token: self.recorded_token },
+            (marker, _) => Action::Finish { marker },
         };
         step.send(key, self.owner, action);
     }
 
-    /// Returns whether it has to be sent again.
-    pub fn on_answer(&mut self, answer: Answer, step: &mut Step<'_>) -> bool {
-        let gone = matches!(answer, Answer::Gone) && self.held_until.is_some_and(|until| step.now < until);
-        let pause = match answer {
-            Answer::Failed(fault, reach) => {
-                self.held_until.take_if(|_| reach != Reach::Unsent);
-                if matches!(fault, Fault::Rerouted) {
-                    self.send_at = Some(step.now);
-                    return true;
-                }
-                timing::retry_pause(self.sent)
-            }
-            _ => {
-                (self.confirmed, self.marker) = (true, None);
-                timing::repeat_pause(self.sent, self.lease)
-            }
-        };
-        if let Some(caller) = self.caller.take() {
-            caller.state().enter(Phase::Left { gone }, step.effects);
+    /// Returns the release if it has to be sent again.
+    pub fn on_answer(mut self, answer: &Answer, step: &mut Step<'_>) -> Option<Self> {
+        if let Answer::Failed(Fault::Rerouted, reach) = answer {
+            self.send_again_at_once(*reach, step.now);
+            return Some(self);
         }
-        self.sent = self.sent.saturating_add(1);
-        self.send_at = Some(step.now + pause);
-        self.marker.is_some() || (self.stray || !self.confirmed) && step.now < self.pointless_at
+        self.tell_caller(answer, step);
+        let pause = if let Answer::Failed(..) = answer {
+            timing::retry_pause(self.answers)
+        } else if self.strays == Strays::Possible {
+            self.goal = Goal::UndoStrays;
+            timing::repeat_pause(self.answers, self.lease)
+        } else {
+            return None;
+        };
+        self.answers = self.answers.saturating_add(1);
+        self.sending = Sending::At(step.now + pause);
+        let is_needed = step.now < self.expired_by || self.pending_marker(step.now).is_some();
+        is_needed.then_some(self)
+    }
+
+    fn send_again_at_once(&mut self, reach: Reach, now: Moment) {
+        self.sending = Sending::At(now);
+        if let Some(caller) = &mut self.caller
+            && reach != Reach::Unsent
+        {
+            // The first one may have been applied, and then the second finds nothing.
+            caller.expects_hold_until = None;
+        }
+    }
+
+    fn tell_caller(&mut self, answer: &Answer, step: &mut Step<'_>) {
+        let Some(Caller { seat, expects_hold_until }) = self.caller.take() else { return };
+        let found = match (answer, expects_hold_until) {
+            (Answer::Gone, Some(until)) if step.now < until => Found::HoldMissing,
+            _ => Found::AsExpected,
+        };
+        seat.state().enter(Phase::Left(found), step.effects);
     }
 }

@@ -1,24 +1,38 @@
 //! One call's place at one key: first in the queue, then in the lock.
 //!
-//! The call and the key's entry share it, so a call learns where it stands without locking
-//! the table. The table's lock is always taken before a seat's.
+//! The call and the key's state share it, so a call learns where it stands without locking the table.
+//! The table's lock is always taken before a seat's.
 
 use std::num::NonZeroU64;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::{Effects, LeaseState, Loss, Refusal, Site};
-use crate::store::{Generation, HashedKey, Moment, Owner, Stamp, Terms};
+use super::{Effects, LeaseState, Loss, Refusal, Site, Step};
+use crate::store::{Confirmation, Generation, HashedKey, Moment, Owner, Stamp, Terms};
 
 /// What the store last confirmed about a grant.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Validity {
+pub(super) struct Validity {
     pub deadline: Moment,
-    pub generation: Generation,
+    generation: Generation,
 }
 
+impl Validity {
+    pub fn of(confirmation: Confirmation) -> Self {
+        Self { deadline: confirmation.deadline, generation: confirmation.sent.generation }
+    }
+
+    /// `current` may have been read before the latest confirmation came. That is no doubt, and no
+    /// wake-up would end it.
+    pub fn is_in_doubt(self, current: Generation) -> bool {
+        self.generation < current
+    }
+}
+
+/// What a call's release found in the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Found {
     AsExpected,
@@ -27,28 +41,26 @@ pub(crate) enum Found {
 
 #[derive(Debug)]
 pub(super) enum Phase {
-    /// `called_at` is when it was woken to show that it is still being polled.
+    /// `pinged_at` is when it was woken to show that it is still being polled.
     Queued {
-        called_at: Option<Moment>,
+        pinged_at: Option<Moment>,
     },
     Offered {
         token: i64,
         validity: Validity,
-        lapses_at: Moment,
+        expires_at: Moment,
     },
-    /// Passed over. It rejoins at its old place when it is next polled.
-    Lapsed,
+    /// Not in the queue, since it was not polled in time. It rejoins when it next is.
+    PassedOver,
     Refused(Refusal),
     Holding(Validity),
     Lost(Loss),
     Releasing,
-    /// `gone` if the release found that the store did not have the hold.
-    Left {
-        gone: bool,
-    },
+    Left(Found),
 }
 
 /// What a waiter finds when it is polled.
+#[derive(Debug)]
 pub(crate) enum WaitState {
     /// It will be woken by an answer that is on its way.
     AwaitingFirstAnswer,
@@ -81,7 +93,7 @@ pub(super) struct SeatState {
     pub phase: Phase,
     /// The grant that it is, or last was, part of.
     pub owner: Owner,
-    pub lapses: u32,
+    pub times_passed_over: u32,
     pub patience: Patience,
     /// A bid was opened for it. It would wait for that answer anyway, so it needs no timer yet.
     pub awaits_first_answer: bool,
@@ -94,7 +106,38 @@ impl SeatState {
         self.wake(effects);
     }
 
-    pub fn wake(&mut self, effects: &mut Effects) {
+    pub fn pass_over(&mut self, effects: &mut Effects) {
+        self.times_passed_over += 1;
+        self.enter(Phase::PassedOver, effects);
+    }
+
+    /// Wakes a waiter, which shows by being polled that it is not frozen.
+    pub fn ping(&mut self, step: &mut Step<'_>) {
+        if let Phase::Queued { pinged_at: None } = self.phase {
+            self.enter(Phase::Queued { pinged_at: Some(step.now) }, step.effects);
+        }
+    }
+
+    pub fn pinged_at(&self) -> Option<Moment> {
+        if let Phase::Queued { pinged_at } = self.phase { pinged_at } else { None }
+    }
+
+    pub fn has_ignored_ping_for(&self, time: Duration, now: Moment) -> bool {
+        self.pinged_at().is_some_and(|pinged_at| pinged_at + time <= now)
+    }
+
+    /// Takes in a renewal, and resumes a body that doubt has paused.
+    pub fn confirm(&mut self, renewed: Validity, effects: &mut Effects) {
+        if let Phase::Offered { validity, .. } | Phase::Holding(validity) = &mut self.phase {
+            let was_in_doubt = validity.is_in_doubt(renewed.generation);
+            *validity = renewed;
+            if was_in_doubt {
+                self.wake(effects);
+            }
+        }
+    }
+
+    fn wake(&mut self, effects: &mut Effects) {
         effects.wakers.extend(self.wakers.drain(..).map(|(_, waker)| waker));
     }
 
@@ -119,9 +162,9 @@ pub(crate) struct Seat {
 impl Seat {
     pub(super) fn new(key: HashedKey, terms: Terms, site: Site, ticket: u64, patience: Patience) -> Self {
         let state = SeatState {
-            phase: Phase::Lapsed,
+            phase: Phase::PassedOver,
             owner: Owner(0),
-            lapses: 0,
+            times_passed_over: 0,
             patience,
             awaits_first_answer: false,
             wakers: SmallVec::new(),
@@ -133,6 +176,7 @@ impl Seat {
         self.state.lock()
     }
 
+    /// The bid that was opened for it has been answered, so it has to set its timer.
     pub(super) fn note_answer(&self, effects: &mut Effects) {
         let mut state = self.state();
         if std::mem::take(&mut state.awaits_first_answer) {
@@ -140,33 +184,29 @@ impl Seat {
         }
     }
 
-    /// Takes up an offer if there is one.
+    /// Answers any ping, and takes up any offer.
     pub fn poll_wait(&self, waker: &Waker) -> WaitState {
         let mut state = self.state();
-        match &mut state.phase {
-            Phase::Queued { called_at } => {
-                *called_at = None;
+        match state.phase {
+            Phase::Queued { .. } => {
+                state.phase = Phase::Queued { pinged_at: None };
                 state.watch(WatcherId::CALLER, waker);
                 if state.awaits_first_answer { WaitState::AwaitingFirstAnswer } else { WaitState::Queued }
             }
-            &mut Phase::Offered { token, validity, .. } => {
+            Phase::Offered { token, validity, .. } => {
                 state.phase = Phase::Holding(validity);
                 WaitState::Granted(token)
             }
-            Phase::Refused(refusal) => WaitState::Refused(refusal.clone()),
+            Phase::Refused(ref refusal) => WaitState::Refused(refusal.clone()),
             _ => WaitState::PassedOver,
         }
     }
 
     /// Where a holder stands. A watcher is woken when that changes, except to doubt.
-    pub fn lease_state(
-        &self,
-        Stamp { at: now, generation }: Stamp,
-        watcher: Option<(WatcherId, &Waker)>,
-    ) -> LeaseState {
+    pub fn lease_state(&self, now: Stamp, watcher: Option<(WatcherId, &Waker)>) -> LeaseState {
         let mut state = self.state();
         let validity = match state.phase {
-            Phase::Holding(validity) if now < validity.deadline => validity,
+            Phase::Holding(validity) if now.at < validity.deadline => validity,
             Phase::Holding(_) => return LeaseState::Lost(Loss::Expired),
             Phase::Lost(loss) => return LeaseState::Lost(loss),
             _ => return LeaseState::Lost(Loss::Ended),
@@ -174,10 +214,10 @@ impl Seat {
         if let Some((id, waker)) = watcher {
             state.watch(id, waker);
         }
-        if validity.generation == generation {
-            LeaseState::Held { until: validity.deadline }
-        } else {
+        if validity.is_in_doubt(now.generation) {
             LeaseState::InDoubt { until: validity.deadline }
+        } else {
+            LeaseState::Held { until: validity.deadline }
         }
     }
 
@@ -185,6 +225,7 @@ impl Seat {
         self.state().wakers.retain(|(watcher, _)| *watcher != id);
     }
 
+    /// Wakes its watchers now, which is safe only while the table is unlocked.
     pub fn wake_watchers(&self) {
         let wakers = std::mem::take(&mut self.state().wakers);
         wakers.into_iter().for_each(|(_, waker)| waker.wake());
@@ -201,7 +242,7 @@ impl Seat {
                 state.watch(WatcherId::CALLER, waker);
                 Poll::Pending
             }
-            Phase::Left { gone: true } => Poll::Ready(Found::HoldMissing),
+            Phase::Left(found) => Poll::Ready(found),
             _ => Poll::Ready(Found::AsExpected),
         }
     }

@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
-use super::outcomes::Notice;
+use super::{HoldNews, Notice, Seat};
 use crate::store::{Action, Generation, HashedKey, Moment, Owner, Request};
 
 /// The circumstances of one event.
@@ -19,6 +19,10 @@ pub(crate) struct Step<'a> {
 impl Step<'_> {
     pub(super) fn send(&mut self, key: &HashedKey, owner: Owner, action: Action) {
         self.effects.requests.push(Request { key: key.clone(), owner, action });
+    }
+
+    pub(super) fn report(&mut self, seat: &Seat, news: HoldNews) {
+        self.effects.notices.push(Notice { key: seat.key.text.clone(), site: seat.site, news });
     }
 
     pub(super) fn new_owner(&mut self) -> Owner {

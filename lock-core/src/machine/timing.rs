@@ -4,9 +4,6 @@ use std::time::Duration;
 
 use crate::store::{Confirmation, Moment, TURN};
 
-/// A grant that came by push has a short lease, so it is renewed as soon as its turn is over.
-pub(super) const FIRST_RENEWAL_AFTER_PUSH: Duration = Duration::from_millis(25);
-
 /// A third of the way to the deadline, rounded down to a grid so that renewals form batches.
 pub(super) fn renewal(Confirmation { sent, deadline }: Confirmation) -> Moment {
     if deadline == Moment::NEVER {
@@ -15,6 +12,11 @@ pub(super) fn renewal(Confirmation { sent, deadline }: Confirmation) -> Moment {
     let validity = deadline - sent.at;
     let grid = if validity.as_millis() < 900 { Duration::from_millis(1) } else { TURN };
     (sent.at + validity / 3).round_down(grid)
+}
+
+/// Whether a grant has come with so little of its lease left that a body would only start to be dropped.
+pub(super) fn is_too_late(Confirmation { sent, deadline }: Confirmation, now: Moment) -> bool {
+    deadline - now <= (deadline - sent.at) / 10
 }
 
 fn doubled(first: Duration, times: u32) -> Duration {

@@ -78,7 +78,7 @@ impl MemoryStore {
     fn wake(&self, key: &HashedKey, owners: impl IntoIterator<Item = Owner>) {
         for owner in owners {
             let Some(events) = self.events.upgrade() else { return };
-            events.wake_up(key.text.clone(), WakeUp { owner, round: 0, tokens: 0..0 }, Lane::Caller);
+            events.wake_up(key.text.clone(), WakeUp { owner, wanted_token: 0 }, Lane::Caller);
         }
     }
 

@@ -71,7 +71,7 @@ impl Record {
             self.grant(owner, acquire, next_token, now)
         } else {
             let queued = acquire.if_busy == IfBusy::Queue;
-            Answer::Busy { stamp: now, queued, retry_in: self.until_next_expiry(now.at) }
+            Answer::Busy { queued, retry_in: self.until_next_expiry(now.at) }
         };
         if !matches!(answer, Answer::Busy { queued: true, .. }) {
             self.leave_queue(owner);
@@ -106,7 +106,7 @@ impl Record {
             expires: Moment::NEVER,
         });
         let confirmation = Confirmation { sent: now, deadline: Moment::NEVER };
-        Answer::Granted(Granted { confirmation, recorded: tokens.start, tokens })
+        Answer::Granted(Granted { confirmation, recorded_token: tokens.start, tokens })
     }
 
     pub fn renew(&mut self, owner: Owner, renew: &Renew, now: Stamp) -> Answer {

@@ -70,8 +70,8 @@ pub(crate) struct Acquire {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IfBusy {
     GiveUp,
-    /// Gives up too, and no call hears why: it is a try at one more permit.
-    Forget,
+    /// Gives up too, and no call hears of it: this is a spare bid, for one more permit.
+    Ignore,
     Queue,
 }
 
@@ -105,7 +105,6 @@ pub(crate) struct Marker {
 pub(crate) enum Answer {
     Granted(Granted),
     Busy {
-        stamp: Stamp,
         /// Whether the store keeps a place for this owner, and will wake it.
         queued: bool,
         retry_in: Duration,
@@ -127,7 +126,7 @@ pub(crate) struct Granted {
     pub confirmation: Confirmation,
     pub tokens: Range<i64>,
     /// The token that `inspect` would show, else 0.
-    pub recorded: i64,
+    pub recorded_token: i64,
 }
 
 /// A store's word that it has a hold, and will keep it.
@@ -147,12 +146,10 @@ impl Confirmation {
     }
 }
 
-/// Something has changed for an owner: the key has passed to it, or its hold was revoked.
-#[derive(Debug)]
+/// Has an owner ask the store again: the key has passed to it, or its hold is being revoked.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct WakeUp {
     pub owner: Owner,
-    /// The request that it answers.
-    pub round: u32,
-    /// Empty if the owner has to claim.
-    pub tokens: Range<i64>,
+    /// The token whose hold someone wants to revoke, else 0.
+    pub wanted_token: i64,
 }

@@ -16,7 +16,6 @@ use super::dial;
 use super::mailbox::Mailbox;
 use super::server::Server;
 use super::shared::Shared;
-use crate::redis::config::Deployment;
 use crate::redis::trust::health::{Health, LOOK_SECTIONS};
 use crate::redis::trust::info::Info;
 use crate::redis::trust::replication::Proof;
@@ -347,9 +346,7 @@ impl<'a> Session<'a> {
         if jobs.is_empty() && !self.acks.are_awaited() {
             return None;
         }
-        // A grant that comes by push has no proof, and in a cluster its release has no counter.
-        let grants_by_push = proof == Proof::None && settings.deployment != Deployment::Cluster;
-        let (mut commands, batch) = self.encoder.encode(jobs, stamp, grants_by_push);
+        let (mut commands, batch) = self.encoder.encode(jobs, stamp);
         let checks = self.acks.add_checks(&mut commands, has_info, backlog, stamp.at);
         (!commands.is_empty()).then_some((commands, Sent::Batch(batch, checks)))
     }

@@ -79,12 +79,12 @@ impl<'a> Encoder<'a> {
             {
                 Shape::Sets
             }
-            Action::Acquire(Acquire { if_busy: IfBusy::Forget, .. }) if job.form == Form::Batched => Shape::Permits,
+            Action::Acquire(Acquire { if_busy: IfBusy::Ignore, .. }) if job.form == Form::Batched => Shape::Permits,
             Action::Acquire(_) => Shape::Acquire,
         }
     }
 
-    pub fn encode(&mut self, mut jobs: Vec<Job>, stamp: Stamp, grants_by_push: bool) -> (Pipeline, Batch) {
+    pub fn encode(&mut self, mut jobs: Vec<Job>, stamp: Stamp) -> (Pipeline, Batch) {
         // No two jobs here depend on their order: an owner has one acquire or release at a time.
         jobs.sort_by_cached_key(|job| {
             let shape = self.shape(job);
@@ -110,7 +110,7 @@ impl<'a> Encoder<'a> {
             let command = match (shape, &first.request.action) {
                 (Shape::Sets, _) => self.sets(run, first.slot, &mut commands),
                 (Shape::Permits, Action::Acquire(acquire)) => self.permits(run, first.slot, acquire),
-                (_, Action::Acquire(acquire)) => self.acquire(first, acquire, grants_by_push),
+                (_, Action::Acquire(acquire)) => self.acquire(first, acquire),
                 (_, Action::Release { .. }) => self.releases(run),
                 (_, Action::Finish { marker }) => self.finish(first, marker.as_ref()),
                 (_, Action::Renew(_)) => self.renewals(run, stamp),
@@ -143,19 +143,17 @@ impl<'a> Encoder<'a> {
         self.scripts.call(Script::Tokens, 1, 1).arg(self.layout.counter_key(slot)).arg(tokens).take()
     }
 
-    fn acquire(&mut self, job: &Job, acquire: &Acquire, grants_by_push: bool) -> Cmd {
-        let mut command = self.scripts.call(Script::Acquire, 2 + usize::from(acquire.once), 10);
+    fn acquire(&mut self, job: &Job, acquire: &Acquire) -> Cmd {
+        let mut command = self.scripts.call(Script::Acquire, 2 + usize::from(acquire.once), 9);
         self.add_keys(std::slice::from_ref(job), &mut command);
         command.arg(self.layout.counter_key(job.slot));
         if acquire.once {
             command.arg(self.layout.marker_key(&job.request.key.text));
         }
         let listener = match acquire.if_busy {
-            IfBusy::GiveUp | IfBusy::Forget => "",
+            IfBusy::GiveUp | IfBusy::Ignore => "",
             IfBusy::Queue => self.listener.as_deref().unwrap_or("-"),
         };
-        // A marker has to be checked, and a `min_hold` started, by the waiter's own claim.
-        let by_push = grants_by_push && self.listener.is_some() && !acquire.once && acquire.min_hold.is_none();
         command
             .arg(self.layout.owner(job.request.owner, &mut self.buffer))
             .arg(layout::mode_text(acquire.mode, &mut itoa::Buffer::new()))
@@ -164,7 +162,6 @@ impl<'a> Encoder<'a> {
             .arg(acquire.min_hold.map_or(0, millis))
             .arg(acquire.round)
             .arg(listener)
-            .arg(if by_push { acquire.tokens } else { 0 })
             .arg(&self.layout.channels)
             .arg(acquire.replay);
         command
@@ -182,12 +179,8 @@ impl<'a> Encoder<'a> {
     }
 
     fn releases(&mut self, jobs: &[Job]) -> Cmd {
-        // With a second key, a release would fail for as long as its slot is being migrated.
-        let counter = (!self.layout.clustered).then(|| self.layout.counter_key(0));
-        let mut command =
-            self.scripts.call(Script::Release, jobs.len() + usize::from(counter.is_some()), jobs.len() + 1);
+        let mut command = self.scripts.call(Script::Release, jobs.len(), jobs.len() + 1);
         self.add_keys(jobs, &mut command);
-        command.arg(counter);
         for Job { request, .. } in jobs {
             if let Action::Release { token } = request.action {
                 command.arg(self.layout.short_record(request.owner, token, &mut self.buffer));

@@ -102,14 +102,13 @@ impl Layout {
         buffer
     }
 
-    /// Reads a wake-up that is meant for this locker.
+    /// Reads `<owner> 0 <wanted token> 0 <key>`, if it is meant for this locker.
     pub fn wake_up<'a>(&self, message: &'a str) -> Option<(&'a str, WakeUp)> {
         let mut fields = message.splitn(5, ' ');
         let owner = fields.next()?.strip_prefix(&self.id)?.strip_prefix('.')?.strip_suffix(&self.process)?;
-        let (owner, round) = (Owner(owner.parse().ok()?), fields.next()?.parse().ok()?);
-        let (first, count): (i64, u8) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        let tokens = first..first.checked_add(count.into())?;
-        Some((fields.next()?.strip_prefix(&self.prefix)?, WakeUp { owner, round, tokens }))
+        let wanted_token = fields.nth(1)?.parse().ok()?;
+        let key = fields.nth(1)?.strip_prefix(&self.prefix)?;
+        Some((key, WakeUp { owner: Owner(owner.parse().ok()?), wanted_token }))
     }
 }
 

@@ -89,8 +89,12 @@ struct Reader<'a, 'b> {
 }
 
 impl Reader<'_, '_> {
-    fn granted(&self, acquire: &Acquire, tokens: Range<i64>, recorded: i64) -> Answer {
-        Answer::Granted(Granted { confirmation: Confirmation::of_lease(self.stamp, acquire.lease), tokens, recorded })
+    fn granted(&self, acquire: &Acquire, tokens: Range<i64>, recorded_token: i64) -> Answer {
+        Answer::Granted(Granted {
+            confirmation: Confirmation::of_lease(self.stamp, acquire.lease),
+            tokens,
+            recorded_token,
+        })
     }
 
     fn set(&mut self, job: &mut Job, set: Option<&Value>, reserved: &Value) -> Option<Next> {
@@ -107,9 +111,7 @@ impl Reader<'_, '_> {
                 Next::Resend(None)
             }
             (Value::Nil, _) if acquire.if_busy == IfBusy::Queue => Next::Resend(None),
-            (Value::Nil, _) => {
-                Next::Answer(Answer::Busy { stamp: self.stamp, queued: false, retry_in: Duration::ZERO })
-            }
+            (Value::Nil, _) => Next::Answer(Answer::Busy { queued: false, retry_in: Duration::ZERO }),
             (Value::ServerError(error), _) => self.error(job, error, 1),
             _ => return None,
         })
@@ -131,7 +133,7 @@ impl Reader<'_, '_> {
                 let pause = poll_pause(queued && self.encoder.listener.is_some(), acquire.round);
                 let expiry =
                     u64::try_from(expires_in).map_or(Duration::MAX, |millis| Duration::from_millis(millis + 2));
-                Answer::Busy { stamp: self.stamp, queued, retry_in: pause.min(expiry) }
+                Answer::Busy { queued, retry_in: pause.min(expiry) }
             }
             [Value::Int(3), Value::BulkString(ref marker)] => Answer::Done(layout::stored_in(marker)),
             [Value::Int(4), Value::Int(theirs)] => Answer::OtherPermits(theirs.try_into().ok()?),
@@ -143,12 +145,12 @@ impl Reader<'_, '_> {
     fn permit(&self, job: &Job, index: i64, reply: &Value) -> Option<Answer> {
         let [Value::Int(granted), Value::Int(first), Value::Int(each)] = *reply.as_sequence()? else { return None };
         if granted <= index {
-            return Some(Answer::Busy { stamp: self.stamp, queued: false, retry_in: Duration::ZERO });
+            return Some(Answer::Busy { queued: false, retry_in: Duration::ZERO });
         }
         let tokens = tokens(first.checked_add(index.checked_mul(each)?)?, each)?;
         let Action::Acquire(acquire) = &job.request.action else { return None };
-        let recorded = if acquire.tokens == 1 { tokens.start } else { 0 };
-        Some(self.granted(acquire, tokens, recorded))
+        let recorded_token = if acquire.tokens == 1 { tokens.start } else { 0 };
+        Some(self.granted(acquire, tokens, recorded_token))
     }
 
     /// The answer to a release or a renewal, whose replies list only the exceptions.

@@ -91,9 +91,7 @@ pub fn acquire(hold: &Hold, terms: &Terms) -> Call {
     let Terms { mode, lease, tokens, min_hold, round, listener, once, replay } = *terms;
     let mut keys = list![hold.key, COUNTER];
     keys.extend(once.then(|| marker(hold.key)));
-    let in_wake_up = if once || min_hold > 0 { 0 } else { tokens };
-    let arguments =
-        list![hold.owner, mode, lease, tokens, min_hold, round, listener, in_wake_up, CHANNELS, u8::from(replay)];
+    let arguments = list![hold.owner, mode, lease, tokens, min_hold, round, listener, CHANNELS, u8::from(replay)];
     Call::Script { script: Script::Acquire, keys, arguments }
 }
 
@@ -109,7 +107,7 @@ pub fn renew(holds: &[Hold], lease: u64) -> Call {
 }
 
 pub fn release(holds: &[Hold]) -> Call {
-    let keys = holds.iter().map(|hold| hold.key.to_owned()).chain(list![COUNTER]).collect();
+    let keys = holds.iter().map(|hold| hold.key.to_owned()).collect();
     let arguments = holds.iter().map(short_record).chain(list![CHANNELS]).collect();
     Call::Script { script: Script::Release, keys, arguments }
 }

@@ -7,7 +7,7 @@ use redis::Value;
 
 use super::calls::{Call, Script};
 
-pub const ALL: [&str; 28] = [
+pub const ALL: [&str; 29] = [
     "acquire: granted",
     "acquire: busy",
     "acquire: foreign",
@@ -27,6 +27,7 @@ pub const ALL: [&str; 28] = [
     "renew: gone",
     "renew: revoked",
     "revoke: no such hold",
+    "revoke: asked holders",
     "revoke: revoked",
     "tokens: one",
     "tokens: several",
@@ -70,7 +71,8 @@ pub fn of_reply(call: &Call, reply: &Value) -> &'static str {
         (Script::Renew, []) => "renew: all renewed",
         (Script::Renew, [_, 0, ..]) => "renew: gone",
         (Script::Renew, [_, 1, ..]) => "renew: revoked",
-        (Script::Revoke, [0]) => "revoke: no such hold",
+        (Script::Revoke, []) if *reply == Value::Array(Vec::new()) => "revoke: no such hold",
+        (Script::Revoke, []) => "revoke: asked holders",
         (Script::Revoke, [1]) => "revoke: revoked",
         (Script::Tokens, [_, 1]) => "tokens: one",
         (Script::Tokens, [_, _]) => "tokens: several",
