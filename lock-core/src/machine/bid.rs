@@ -75,6 +75,7 @@ pub(super) struct Bid {
     state: State,
     footprint: Footprint,
     unsettled: Option<Unsettled>,
+    times_given_way: u32,
     /// How many requests this owner has sent.
     round: u32,
     /// Of the latest request.
@@ -98,6 +99,7 @@ impl Bid {
             state: State::Ready,
             footprint: Footprint::Nothing,
             unsettled: None,
+            times_given_way: 0,
             round: 0,
             if_busy: IfBusy::Queue,
             last_ticket: 0,
@@ -112,9 +114,13 @@ impl Bid {
         matches!(self.state, State::Queued { .. } | State::Busy { .. })
     }
 
-    /// Whether it has given way, and no call has come since that is owed an attempt.
-    pub fn is_giving_way(&self, queue: &Queue) -> bool {
-        matches!(self.state, State::GaveWay { .. }) && queue.last_ticket() <= self.last_ticket
+    pub fn has_given_way(&self) -> bool {
+        matches!(self.state, State::GaveWay { .. })
+    }
+
+    /// Whether a call has come since its latest request.
+    pub fn has_new_waiter(&self, queue: &Queue) -> bool {
+        self.last_ticket < queue.last_ticket()
     }
 
     /// Returns whether it can serve `seat`. For other terms it keeps its place in the store's queue
@@ -294,13 +300,15 @@ impl Bid {
     /// A failing bid may hold the key with no body to run, and each retry would extend that hold. So it
     /// keeps the key only as long as a silent waiter could, and then returns a release for it.
     pub fn give_way_if_stuck(&mut self, step: &mut Step<'_>) -> Option<Release> {
-        let State::Failed { fault, retry_at } = &self.state else { return None };
+        let State::Failed { fault, .. } = &self.state else { return None };
         if self.footprint < Footprint::Hold || step.now < self.unsettled?.since + QUEUE_LIFE {
             return None;
         }
+        let retry_at = step.now + timing::give_way_pause(self.times_given_way);
         // A new owner, so that the release and the next acquire may land in either order.
         let successor = Self {
-            state: State::GaveWay { fault: fault.clone(), retry_at: *retry_at },
+            state: State::GaveWay { fault: fault.clone(), retry_at },
+            times_given_way: self.times_given_way.saturating_add(1),
             if_busy: self.if_busy,
             last_ticket: self.last_ticket,
             ..Self::new(step.new_owner(), self.sponsor.clone())

@@ -28,6 +28,12 @@ pub(super) fn retry_pause(failures: u32) -> Duration {
     doubled(Duration::from_millis(10), failures).min(Duration::from_millis(160))
 }
 
+/// The longest pause before a bid that has given way tries again. Each try that fails leaves one more
+/// release to repeat, so this has no ceiling.
+pub(super) fn give_way_pause(times_given_way: u32) -> Duration {
+    doubled(Duration::from_millis(250), times_given_way)
+}
+
 /// The pause between releases for an owner whose acquire may still be on its way to the store.
 pub(super) fn repeat_pause(repeats: u32, lease: Duration) -> Duration {
     doubled(Duration::from_millis(50), repeats).min((lease / 30).max(Duration::from_millis(500)))

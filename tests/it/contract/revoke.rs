@@ -137,7 +137,8 @@ async fn revoke_is_unavailable_while_a_frozen_holder_has_not_recorded_its_token(
         let freeze = async {
             println!("in {}", lease().token());
             kill_process(getpid(), Signal::STOP).unwrap();
-            token().await
+            // The signal may stop another thread first.
+            std::future::pending::<Result<i64, LockError>>().await
         };
         // With calls before and behind it, the grant alone does not say which token is in use.
         tokio::try_join!(biased; lock().run(token()), lock().run(freeze), lock().run(token())).unwrap();

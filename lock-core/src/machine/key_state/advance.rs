@@ -119,12 +119,10 @@ impl KeyState {
     }
 
     fn is_time_to_bid(&self, now: Moment) -> bool {
-        match &self.bid {
-            None => true,
-            // A store that cannot confirm the release would not confirm a grant either.
-            Some(bid) if bid.is_giving_way(&self.queue) && self.has_unconfirmed_release() => false,
-            Some(bid) => bid.is_due(now),
-        }
+        let Some(bid) = &self.bid else { return true };
+        // A store that has not confirmed the release is unlikely to confirm a grant.
+        let may_end_pause = || !self.has_unconfirmed_release() || bid.has_new_waiter(&self.queue);
+        bid.is_due(now) || bid.has_given_way() && may_end_pause()
     }
 
     fn next_due(&self, now: Moment) -> Moment {
