@@ -54,7 +54,7 @@ if not ((passed_to_owner or lock.waiters == '') and has_room(lock, mode)) then
   if passed_to_owner then before, after = '', lock.waiters end
   lock.waiters = before .. '\nW ' .. owner .. ' ' .. lock.now + QUEUE_LIFE .. ' ' .. mode .. ' '
     .. QUEUE_LIFE .. ' 0 ' .. round .. ' ' .. (listener == '' and '-' or listener) .. after
-  -- Admitting only looks at the head, so long waits clear out the dead entries behind it.
+  -- Admitting only looks at the head, so long waits clear out the expired places behind it.
   if round ~= '0' then
     lock.waiters = string.gsub(lock.waiters, '\nW [^ ]+ (%d+)[^\n]*', function(expires)
       return tonumber(expires) < lock.now and ''

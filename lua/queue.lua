@@ -5,7 +5,7 @@ local function has_room(lock, mode)
 end
 
 -- Passes the lock to the waiters at the head of the queue, and wakes them. Such a hold lasts
--- only as long as the waiter's entry would have: its owner has to claim it for a full lease.
+-- only as long as the waiter's place would have: its owner has to claim it for a full lease.
 local function admit_waiters(lock, channels, caller)
   while lock.waiters ~= '' and has_room(lock, lock.mode) do
     local _, line_end, owner, expires, mode, listener =

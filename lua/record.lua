@@ -3,7 +3,7 @@
 -- Holders and waiters stay text and are searched as text, so that an operation does not
 -- pay for parsing the lines that it does not touch.
 
--- A queue entry that is not refreshed expires after this many milliseconds.
+-- A place in the queue that is not refreshed expires after this many milliseconds.
 local QUEUE_LIFE = 750
 
 local function holder_line(owner, expires, state, token, floor)
@@ -38,7 +38,7 @@ local function edit_holders(lock, chosen, edit)
   end)
 end
 
--- The queue before an owner's entry, and after it.
+-- The queue before an owner's place, and after it.
 local function around_waiter(lock, owner)
   local start, head_end = string.find(lock.waiters, '\nW ' .. owner .. ' ', 1, true)
   if not start then return lock.waiters, '' end

@@ -128,7 +128,8 @@ impl VisitMut for BindByReference {
             *pattern = (*reference.pat).clone();
         }
         if let Pat::Ident(binding) = pattern {
-            (binding.by_ref, binding.mutability) = (None, None);
+            binding.by_ref = None;
+            binding.mutability = None;
         }
         visit_mut::visit_pat_mut(self, pattern);
     }

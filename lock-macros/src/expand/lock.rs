@@ -59,7 +59,8 @@ impl ToTokens for Length {
     fn to_tokens(&self, tokens: &mut TokenStream) {
         match self {
             Self::Literal(length) => {
-                let (seconds, nanoseconds) = (length.as_secs(), length.subsec_nanos());
+                let seconds = length.as_secs();
+                let nanoseconds = length.subsec_nanos();
                 tokens.extend(quote!(::core::time::Duration::new(#seconds, #nanoseconds)));
             }
             Self::Expression(length) => length.to_tokens(tokens),

@@ -84,7 +84,9 @@ impl Group {
 
     pub fn resume(&mut self) {
         if self.paused || self.woken {
-            (self.paused, self.woken, self.stopped_by) = (false, false, None);
+            self.paused = false;
+            self.woken = false;
+            self.stopped_by = None;
             self.signal(Signal::SIGCONT);
         }
     }

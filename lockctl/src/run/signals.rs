@@ -24,7 +24,8 @@ pub struct Signals {
 impl Signals {
     pub fn catch(locker: Locker) -> io::Result<Self> {
         let mut caught = signal_hook::iterator::Signals::new(unless_ignored(&INTERRUPTIONS))?;
-        let (handle, waiting_for_lock) = (caught.handle(), Arc::new(AtomicBool::new(true)));
+        let handle = caught.handle();
+        let waiting_for_lock = Arc::new(AtomicBool::new(true));
         let ((sender, received), waiting) = (channel(), waiting_for_lock.clone());
         thread::Builder::new().spawn(move || {
             for signal in caught.forever().filter_map(|number| Signal::try_from(number).ok()) {

@@ -57,8 +57,10 @@ pub fn supervise(options: &Options, lease: &Lease, signals: &Signals) -> Result<
     signals.begin_supervising()?;
     let mut gate = Gate::before(&options.command)?;
     let group = Group::start_paused(gate.env("LOCK_KEY", &options.key).env("LOCK_TOKEN", lease.token().to_string()))?;
-    let (mut warden, terminal) = (Warden::hire(group.id)?, Terminal::for_group(group.id));
-    let (grace, margin) = (options.grace(), KILL_MARGIN.min(options.lease() / 20));
+    let mut warden = Warden::hire(group.id)?;
+    let terminal = Terminal::for_group(group.id);
+    let grace = options.grace();
+    let margin = KILL_MARGIN.min(options.lease() / 20);
 
     let end = Supervisor { lease, signals, grace, margin, group, terminal }.watch(&mut warden)?;
 
@@ -77,7 +79,8 @@ pub fn supervise(options: &Options, lease: &Lease, signals: &Signals) -> Result<
 impl Supervisor<'_> {
     /// Whatever is left of the group when this returns is killed.
     fn watch(mut self, warden: &mut Warden) -> Result<End, Failure> {
-        let (mut phase, mut kill_at) = (Phase::Starting, Duration::ZERO);
+        let mut phase = Phase::Starting;
+        let mut kill_at = Duration::ZERO;
         loop {
             let is_empty = self.group.reap();
             // The clock is read first, so that being held up here only brings the deadline forward.

@@ -78,7 +78,8 @@ fn parse(scheme: &str, authority: &str, rest: &str) -> Result<Settings, String> 
     let mut sentinel = Credentials::default();
     for parameter in query.split('&').filter(|parameter| !parameter.trim().is_empty()) {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        let (name, value) = (name.trim(), decode(value.trim())?);
+        let name = name.trim();
+        let value = decode(value.trim())?;
         match name {
             "prefix" => settings.prefix = value,
             "allow_eviction" => settings.allow_eviction = flag(name, &value)?,

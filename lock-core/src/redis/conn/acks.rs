@@ -117,7 +117,8 @@ impl Acks {
 
     /// Takes the answers whose writes this many replicas have, by an INFO that followed them all.
     pub fn take_acknowledged(&mut self, info: Info<'_>, replicas: u32) -> impl Iterator<Item = (Job, Answer)> {
-        let (offset, acknowledged) = (info.offset(), info.acknowledged_by(replicas).filter(|_| !info.is_replica()));
+        let offset = info.offset();
+        let acknowledged = info.acknowledged_by(replicas).filter(|_| !info.is_replica());
         for held in self.held_back.iter_mut().rev().take_while(|held| held.offset.is_none()) {
             held.offset = Some(offset);
         }

@@ -80,7 +80,8 @@ impl Health {
         if is_another_process && Some(asked_at) < self.identified_at {
             return Err(Fault::passing("another server has answered at this address meanwhile"));
         }
-        (self.run_id, self.identified_at) = (run_id, self.identified_at.max(Some(asked_at)));
+        self.run_id = run_id;
+        self.identified_at = self.identified_at.max(Some(asked_at));
         self.look(info, started_at.filter(|_| is_another_process), asked_at, now)?;
         self.started_at = started_at;
         let limited = info.number("maxmemory").is_none_or(|limit| limit > 0);

@@ -91,7 +91,8 @@ impl<'a> Encoder<'a> {
             // The scripts want equal keys adjacent.
             (job.slot, shape, if shape == Shape::Sets { 0 } else { job.request.key.hash })
         });
-        let (mut commands, mut runs) = (Pipeline::with_capacity(jobs.len() + 2), SmallVec::new());
+        let mut commands = Pipeline::with_capacity(jobs.len() + 2);
+        let mut runs = SmallVec::new();
         let mut rest = &jobs[..];
         while let [first, others @ ..] = rest {
             let shape = self.shape(first);
@@ -102,8 +103,9 @@ impl<'a> Encoder<'a> {
                     && (shape != Shape::Permits || are_alike(&first.request, &job.request))
             };
             let batches = first.form == Form::Batched && !matches!(shape, Shape::Finish | Shape::Acquire);
-            let run;
-            (run, rest) = rest.split_at(1 + if batches { others.iter().take_while(joins).count() } else { 0 });
+            let companions = if batches { others.iter().take_while(joins).count() } else { 0 };
+            let (run, later) = rest.split_at(1 + companions);
+            rest = later;
             if first.form == Form::Asking {
                 commands.cmd("ASKING");
             }

@@ -97,7 +97,8 @@ impl Layout {
     /// The whole value of a key that has one exclusive holder and no queue.
     pub fn short_record<'a>(&self, owner: Owner, token: i64, buffer: &'a mut String) -> &'a str {
         buffer.clear();
-        let (mut number, mut digits) = (itoa::Buffer::new(), itoa::Buffer::new());
+        let mut number = itoa::Buffer::new();
+        let mut digits = itoa::Buffer::new();
         buffer.extend(["lock1=", &self.id, ".", number.format(owner.0), &self.process, " ", digits.format(token)]);
         buffer
     }
@@ -164,7 +165,8 @@ mod tests {
             let mut settings = Settings::from_url("redis+cluster://node").unwrap();
             settings.prefix = prefix;
             let layout = layout(&settings);
-            let (slot, marker) = (layout.slot(&key), layout.marker_key(&key));
+            let slot = layout.slot(&key);
+            let marker = layout.marker_key(&key);
             prop_assert_eq!(cluster_slot(layout.lock_key(&key, &mut String::new())), slot);
             prop_assert_eq!(cluster_slot(&layout.counter_key(slot)), slot);
             prop_assert_eq!(cluster_slot(&marker), slot);

@@ -34,7 +34,8 @@ pub(crate) fn parse(text: &str, left: Duration, now: Duration) -> Option<(Vec<Ho
     }
     let mut lines = text.strip_prefix("lock1 ")?.split('\n');
     let held = mode(lines.next()?.split(' ').next()?)?;
-    let (mut holders, mut waiters) = (Vec::new(), Vec::new());
+    let mut holders = Vec::new();
+    let mut waiters = Vec::new();
     let left_until = |millis: &str| Duration::from_millis(millis.parse().ok()?).checked_sub(now);
     for line in lines {
         match line.split(' ').collect::<Vec<_>>()[..] {
@@ -48,7 +49,8 @@ pub(crate) fn parse(text: &str, left: Duration, now: Duration) -> Option<(Vec<Ho
                 holders.push(holder(owner, held, state, token, left)?);
             }
             ["W", owner, expires, wanted, ..] => {
-                let ((host, pid), mode) = (process(owner)?, mode(wanted)?);
+                let (host, pid) = process(owner)?;
+                let mode = mode(wanted)?;
                 waiters.extend(left_until(expires).map(|_| Waiter { host, pid, mode }));
             }
             _ => return None,

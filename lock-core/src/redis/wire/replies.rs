@@ -54,11 +54,13 @@ pub(crate) fn read(
     then: &mut dyn FnMut(Job, Next),
 ) {
     let mut reader = Reader { encoder, server, stamp: batch.stamp };
-    let (mut jobs, mut replies) = (batch.jobs.into_iter().peekable(), &replies[..]);
+    let mut jobs = batch.jobs.into_iter().peekable();
+    let mut replies = &replies[..];
     for (shape, count) in batch.runs {
         let asking = jobs.peek().is_some_and(|job| job.form == Form::Asking);
         let ahead = if shape == Shape::Sets { count } else { usize::from(asking) };
-        let (sets, reply) = (replies.get(..ahead).unwrap_or_default(), replies.get(ahead).unwrap_or(&Value::Nil));
+        let sets = replies.get(..ahead).unwrap_or_default();
+        let reply = replies.get(ahead).unwrap_or(&Value::Nil);
         replies = replies.get(ahead + 1..).unwrap_or_default();
         for (index, mut job) in jobs.by_ref().take(count).enumerate() {
             let next = match (shape, reply) {
@@ -107,7 +109,8 @@ impl Reader<'_, '_> {
             }
             // The key is ours but has no token. The script recognises its owner and gives it one.
             (Value::Okay, _) => {
-                (job.reach, self.encoder.scripts) = (Reach::Answered, Scripts::default());
+                job.reach = Reach::Answered;
+                self.encoder.scripts = Scripts::default();
                 Next::Resend(None)
             }
             (Value::Nil, _) if acquire.if_busy == IfBusy::Queue => Next::Resend(None),
