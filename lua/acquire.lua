@@ -70,7 +70,10 @@ if not ((passed_to_owner or lock.waiters == '') and has_room(lock, mode)) then
   drop_own_hold()
 end
 
+-- Always a write, so that a WAIT after a repeat covers the first grant too.
 local first, count = reserve_tokens(counter, tonumber(wanted), lock.now_us)
+-- A repeat keeps the recorded token. If it has landed late, a body is using that one.
+if own_token and own_token ~= '0' then first, count = tonumber(own_token), 1 end
 lock.mode = mode
 -- With several tokens, which of them is in use is known only once a renewal says so.
 local token = count == 1 and string.format('%.0f', first) or '0'

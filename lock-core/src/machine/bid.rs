@@ -185,7 +185,8 @@ impl Bid {
 
     fn tokens_wanted(&self, if_busy: IfBusy, waiters: usize, local_grants: usize) -> usize {
         let terms = &self.sponsor.terms;
-        if !terms.takes_turns() {
+        // A single token is recorded with the grant, before a stray could record one that nobody has.
+        if !terms.takes_turns() || self.footprint == Footprint::Stray {
             1
         } else if terms.mode == Mode::Shared && waiters + local_grants > 1 {
             TURN_CALLS
