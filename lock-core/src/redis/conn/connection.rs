@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Either, Fuse, select};
+use futures_util::future::{BoxFuture, Either, Fuse, join_all, select};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, Pipeline, ProtocolVersion, PushInfo, RedisConnectionInfo, RedisResult, Value};
 use tokio::sync::mpsc;
@@ -48,10 +48,13 @@ impl Connection {
         while pushes.try_recv().is_ok() {}
     }
 
-    /// Returns whether the server allows it.
-    pub async fn subscribe(&mut self, channel: &str) -> bool {
-        let mut handle = self.handle.clone();
-        self.pushes.is_some() && self.drive(handle.subscribe(channel)).await.is_ok()
+    /// Takes one round trip. Returns whether the server allows them all.
+    pub async fn subscribe(&mut self, channels: &[&str]) -> bool {
+        let replies = join_all(channels.iter().map(|&channel| {
+            let mut handle = self.handle.clone();
+            async move { handle.subscribe(channel).await }
+        }));
+        self.pushes.is_some() && self.drive(replies).await.iter().all(Result::is_ok)
     }
 }
 

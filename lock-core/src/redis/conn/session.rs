@@ -76,13 +76,11 @@ impl<'a> Session<'a> {
                 }
             }
             // Each connection has a channel of its own, so that a wake-up arrives on the
-            // runtime that is waiting for it. Revocations come to the locker's channel.
+            // runtime that is waiting for it. Revocations come to the locker's channel, which all
+            // connections hear, since the one that won a hold may be the only one that is open.
             let channel = [&*layout.channels, &layout.id].concat();
             let listener = shared.next_listener();
-            let listens = connection.subscribe(&format!("{channel}{listener}")).await;
-            if listens && lane == Lane::Library {
-                connection.subscribe(&channel).await;
-            }
+            let listens = connection.subscribe(&[&format!("{channel}{listener}"), &channel]).await;
             Ok((connection, listens.then_some(listener), promotions))
         };
         let (connection, listener, promotions) = dial::in_time(&**platform, opening).await?;

@@ -220,7 +220,7 @@ async fn ask(address: &Address, kept: &mut Option<Connection>, shared: &Shared) 
         }
         let mut connection = shared.dialer.dial(address, login, 0).await?;
         for channel in sentinel::EVENTS.iter().filter(|_| !shared.layout.clustered) {
-            connection.subscribe(channel).await;
+            connection.subscribe(&[channel]).await;
         }
         Ok::<_, Fault>(connection)
     };
