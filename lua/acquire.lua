@@ -78,5 +78,7 @@ lock.mode = mode
 -- With several tokens, which of them is in use is known only once a renewal says so.
 local token = count == 1 and string.format('%.0f', first) or '0'
 add_holder(lock, owner, lock.now + lease, token, min_hold == '0' and 0 or lock.now + min_hold)
+-- It may have been passed the lock in another mode, which kept out waiters that fit beside this one.
+admit_waiters(lock, channels)
 save(lock)
 return { GRANTED, first, count }
