@@ -282,9 +282,11 @@ impl Bid {
     }
 
     fn on_busy(&mut self, queued: bool, retry_at: Moment, now: Moment) {
-        self.unsettled = None;
+        let is_stale = self.unsettled.take().is_some_and(|unsettled| unsettled.since + QUEUE_LIFE / 2 <= now);
         self.set_footprint(if queued { Footprint::Place } else { Footprint::Nothing });
         self.state = match self.if_busy {
+            // Its place dates from the request, so after a slow answer it would expire during the pause.
+            IfBusy::Queue if queued && is_stale => State::Queued { retry_at: now },
             IfBusy::Queue if queued => State::Queued { retry_at },
             IfBusy::Queue => State::Busy { retry_at },
             // Whoever is left has not been asked for yet.
