@@ -379,3 +379,27 @@ fn a_single_attempt_waits_for_this_processs_own_release() {
     rig.grant();
     call.token();
 }
+
+#[test]
+fn a_bid_with_a_stray_asks_for_one_token() {
+    let mut rig = Rig::new();
+    let _calls: [_; 3] = rig.calls(exclusive());
+    rig.answer(failed(Reach::Unknown));
+    rig.run_until(10);
+    assert_eq!(rig.take().acquire().tokens, 1);
+}
+
+#[test]
+fn a_place_whose_answer_was_slow_is_refreshed_at_once() {
+    for (answered_at, is_slow) in [(374, false), (375, true)] {
+        let mut rig = Rig::new();
+        let _call = rig.call(exclusive());
+        let sent = rig.take();
+        rig.run_until(answered_at);
+        rig.answer_to(&sent, queued());
+        if is_slow {
+            assert_eq!(rig.take().owner(), sent.owner());
+        }
+        rig.assert_silent();
+    }
+}
