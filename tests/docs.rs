@@ -31,4 +31,5 @@ pages! {
     migrating: "docs/migrating.md",
     observability: "docs/observability.md",
     performance: "docs/performance.md",
+    simulation: "docs/simulation.md",
 }

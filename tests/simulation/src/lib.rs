@@ -1,0 +1,18 @@
+//! Several processes run the real library against a model server, on simulated time and under seeded
+//! faults. `docs/simulation.md` describes the method.
+
+mod cast;
+mod check;
+mod coverage;
+mod fault;
+mod history;
+mod record;
+mod run;
+mod scenario;
+mod sweep;
+mod trace;
+mod world;
+
+pub use crate::check::{Breach, Finding};
+pub use crate::run::Run;
+pub use crate::sweep::{OnFailure, Tally, sweep};
