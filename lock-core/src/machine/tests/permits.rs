@@ -27,7 +27,7 @@ fn a_semaphore_fills_in_doubling_rounds_and_asks_for_no_more_than_it_can_use() {
         let calls: Vec<_> = (0..waiters).map(|_| rig.call(permits(count))).collect();
         assert_eq!(grant_all(&mut rig), rounds);
         let inside = calls.iter().filter(|call| !call.is_waiting());
-        assert!(inside.clone().count() == rounds.iter().sum());
+        assert!(inside.clone().count() == rounds.iter().sum::<usize>());
         assert_matches!(calls[0].lease_state(rig.now), LeaseState::Held { .. });
     }
     let mut rig = Rig::new();
