@@ -3,8 +3,8 @@
 --
 -- KEYS   lock
 -- ARGV   token, prefix of the wake-up channels
--- Reply  1 if it was revoked. Otherwise {owner, its recorded token} for each holder that may
---        have the token without having recorded it. Those have been asked to record it.
+-- Reply  1 if it was revoked. Otherwise {owner, its recorded token, its lease end} for each
+--        holder that may have the token without having recorded it. Those are asked to renew.
 
 -- A grant has at most this many tokens.
 local TURN_CALLS = 64
@@ -17,11 +17,12 @@ if not lock then return {} end
 local owner = string.match(lock.holders, '\nH ([^ ]+) %d+ %a ' .. token .. ' ')
 if not owner then
   local asked = {}
-  for holder, recorded in string.gmatch(lock.holders, '\nH ([^ ]+) %d+ h (%d+)') do
-    -- Shared calls that went in together have neighbouring tokens, and only one is recorded.
-    if recorded == '0' or lock.mode == 's' and math.abs(recorded - token) < TURN_CALLS then
+  for holder, expires, recorded in string.gmatch(lock.holders, '\nH ([^ ]+) (%d+) h (%d+)') do
+    -- Shared calls that went in together have neighbouring tokens, and the last is recorded.
+    local lead = recorded - token
+    if recorded == '0' or lock.mode == 's' and 0 < lead and lead < TURN_CALLS then
       wake(lock, channels, holder, '', token)
-      asked[#asked + 1] = { holder, recorded }
+      asked[#asked + 1] = { holder, recorded, expires }
     end
   end
   return asked

@@ -93,3 +93,39 @@ fn it_needs_no_runtime() {
     assert_matches!(attempt, Err(LockError::Busy { .. }));
     guard.release_blocking().unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_wait_does_not_run_the_paused_clock_away() {
+    let locker = Locker::in_memory();
+    let holder = Call::holding(locker.lock("k")).await;
+    let first = Call::start(locker.lock("k").wait_forever()).await;
+    let second = Call::start(locker.lock("k").wait_forever()).await;
+    let started = Instant::now();
+    // While this waits for something real, tokio moves the clock to any timer that there is.
+    let (done, real_work) = tokio::sync::oneshot::channel();
+    std::thread::spawn(|| {
+        std::thread::sleep(ms(50));
+        done.send(())
+    });
+    real_work.await.unwrap();
+    assert!(started.elapsed() < secs(1), "{:?}", started.elapsed());
+    for call in [holder, first, second] {
+        call.finish().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn frozen_waiters_delay_a_live_one_by_a_second_at_most_however_long_it_has_waited() {
+    let locker = Locker::in_memory();
+    let holder = Call::holding(locker.lock("k")).await;
+    let mut frozen: Vec<_> = (0..5).map(|_| Box::pin(locker.lock("k").wait_forever().run(token()))).collect();
+    for call in &mut frozen {
+        assert!(futures::poll!(call).is_pending());
+    }
+    let mut live = Call::start(locker.lock("k").wait(DAY)).await;
+    sleep(HOUR).await;
+    holder.finish().await.unwrap();
+    let released_at = Instant::now();
+    live.entered().await;
+    assert!(released_at.elapsed() < secs(1), "{:?}", released_at.elapsed());
+}

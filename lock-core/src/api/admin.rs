@@ -42,11 +42,13 @@ impl Locker {
     /// Ends the hold that has this token, and returns whether there was one.
     ///
     /// Its process stops the body as on a loss, and releases. The key stays taken until then,
-    /// or until the lease ends, so two bodies never overlap.
+    /// or until the lease ends, so two bodies never overlap. Shared calls of one process that went in
+    /// together are one hold, which each of their tokens names until the last has left.
     ///
     /// # Errors
     ///
-    /// As for [`inspect`](Self::inspect).
+    /// As for [`inspect`](Self::inspect). Also [`LockError::Unavailable`] if a holder that may have the token
+    /// does not say so within a second.
     pub async fn revoke(&self, key: impl Into<Key>, token: i64) -> Result<bool, LockError> {
         let key = self.checked(key.into())?;
         // A hold whose token is not recorded yet shows 0, which must match nothing.

@@ -19,7 +19,29 @@ thread_local! {
     static THREAD_DEFAULTS: RefCell<Vec<Rc<Locker>>> = const { RefCell::new(Vec::new()) };
 }
 
-static INSTALLED: OnceLock<Locker> = OnceLock::new();
+static INSTALLED: Slot = OnceLock::new();
+
+type Slot = OnceLock<Box<Installed>>;
+
+struct Installed {
+    locker: Locker,
+    /// A forked child cannot use that one, and installs its own here.
+    after_fork: Slot,
+}
+
+impl Installed {
+    fn new(locker: Locker) -> Box<Self> {
+        Box::new(Self { locker, after_fork: Slot::new() })
+    }
+
+    fn slot() -> &'static Slot {
+        let mut slot = &INSTALLED;
+        while let Some(inherited) = slot.get().filter(|installed| installed.locker.driver.is_forked()) {
+            slot = &inherited.after_fork;
+        }
+        slot
+    }
+}
 
 /// The lease of the innermost locked body that is running this code, if there is one.
 ///
@@ -33,7 +55,8 @@ fn thread_default() -> Option<Locker> {
 }
 
 pub(crate) fn current_locker() -> Result<Locker, LockError> {
-    if let Some(locker) = Ambient::get(&SCOPED).or_else(thread_default).or_else(|| INSTALLED.get().cloned()) {
+    let installed = || Installed::slot().get().map(|installed| installed.locker.clone());
+    if let Some(locker) = Ambient::get(&SCOPED).or_else(thread_default).or_else(installed) {
         return Ok(locker);
     }
     let url = std::env::var_os(URL_VARIABLE).unwrap_or_default();
@@ -48,11 +71,12 @@ pub(crate) fn current_locker() -> Result<Locker, LockError> {
         LockError::Invalid { cause, .. } => LockError::invalid(format!("{URL_VARIABLE}: {cause}")),
         other => other,
     })?;
-    Ok(INSTALLED.get_or_init(|| locker).clone())
+    Ok(Installed::slot().get_or_init(|| Installed::new(locker)).locker.clone())
 }
 
 pub(crate) fn install(locker: &Locker) -> Result<(), LockError> {
-    INSTALLED.set(locker.clone()).map_err(|_| {
+    locker.driver.release_before_this_thread_ends();
+    Installed::slot().set(Installed::new(locker.clone())).map_err(|_| {
         LockError::invalid(format!(
             "a locker is already installed, by `install` or by a call that used {URL_VARIABLE}; \
              use `scope` or `set_default` to override it"

@@ -15,8 +15,8 @@ use crate::{LockError, OnLost};
 /// or use [`Lock::run`](crate::Lock::run). It takes no part in re-entry, so a second call on
 /// its key waits like any other.
 ///
-/// Dropping it releases in the background. The thread that dropped it waits for that when it
-/// ends, for a second at most, so a guard may be dropped as `main` returns.
+/// Dropping it releases in the background. The thread that dropped it, and the one that made the
+/// locker, wait for that when they end, for a second at most, so a guard may be dropped as `main` returns.
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct Guard {
     lease: Lease,

@@ -74,6 +74,7 @@ pub(crate) async fn acquire(driver: Arc<Driver>, order: &Order) -> Result<Holdin
     match result {
         Ok(frame) => {
             let span = report::acquired(order.site, first_key, frame.token(), attempt.now.at - began.at);
+            attempt.start_max_hold(&frame);
             Ok(Holding::new(frame, attempt.seats, order.site, span, order.on_lost, attempt.now.at))
         }
         Err(denial) => {
@@ -124,10 +125,7 @@ impl Attempt<'_> {
                 state = Box::pin(self.wait_out_doubt(&frame)).await;
             }
             let cause = match state {
-                LeaseState::Held { .. } => {
-                    self.start_max_hold(&frame);
-                    return Ok(frame);
-                }
+                LeaseState::Held { .. } => return Ok(frame),
                 LeaseState::InDoubt { .. } => "the connection broke just after the lock was granted".to_owned(),
                 LeaseState::Lost(loss) => format!("the lock was lost as soon as it was taken: {loss}"),
             };
@@ -152,8 +150,10 @@ impl Attempt<'_> {
         state
     }
 
-    fn start_max_hold(&self, frame: &Frame) {
+    fn start_max_hold(&mut self, frame: &Frame) {
         let Some(most) = self.order.terms.max_hold else { return };
+        // The time that a subscriber has just taken is not the body's.
+        self.now = self.seats.driver.stamp();
         let ends_at = self.now.at + most.get();
         frame.limit_hold(ends_at);
         for seat in &self.seats.seats {

@@ -152,6 +152,8 @@ impl Holding {
 impl Drop for Holding {
     fn drop(&mut self) {
         let ended_at = self.ended_at.unwrap_or_else(|| self.end_lease(self.seats.driver.platform.now()));
+        // First, so that a slow subscriber does not keep the key taken.
+        self.seats.leave_if_dropped();
         report::ended(self.site, self.subject(), self.outcome, ended_at - self.started_at);
     }
 }

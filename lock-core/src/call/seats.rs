@@ -66,6 +66,15 @@ impl Seats {
         self.passes.clear();
     }
 
+    /// On the library's lane, since the caller's runtime may be the very thing that is being dropped.
+    pub fn leave_if_dropped(&mut self) {
+        match self.progress {
+            Progress::Acquiring => self.leave(&Ending::Unused, Lane::Library, self.driver.stamp()),
+            Progress::Running => self.leave(&Ending::Unfinished, Lane::Library, self.driver.stamp()),
+            Progress::Left => {}
+        }
+    }
+
     fn leave_each(&self, seats: &[Arc<Seat>], ending: &Ending, lane: Lane, now: Stamp) {
         for seat in seats {
             self.driver.apply(&seat.key, lane, now, |state, step| state.leave(seat, ending, step));
@@ -86,12 +95,7 @@ impl Seats {
 
 impl Drop for Seats {
     fn drop(&mut self) {
-        // On the library's lane, since the caller's runtime may be the very thing that is being dropped.
-        match self.progress {
-            Progress::Acquiring => self.leave(&Ending::Unused, Lane::Library, self.driver.stamp()),
-            Progress::Running => self.leave(&Ending::Unfinished, Lane::Library, self.driver.stamp()),
-            Progress::Left => {}
-        }
+        self.leave_if_dropped();
         // Those that remain were not waited for.
         if !self.seats.is_empty() {
             self.driver.release_before_this_thread_ends();

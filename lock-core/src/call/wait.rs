@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use crate::driver::{Driver, WaiterTimer};
+use crate::driver::{Driver, Timer};
 use crate::machine::{Refusal, Seat, WaitState};
 use crate::store::{Events, Lane, Moment, Stamp};
 
@@ -15,7 +15,7 @@ pub(super) fn wait<'a>(
     mut give_up_at: Moment,
     now: &'a mut Stamp,
 ) -> impl Future<Output = Result<i64, Refusal>> {
-    let mut timer = WaiterTimer::default();
+    let mut timer = Timer::default();
     let mut has_waited = false;
     poll_fn(move |cx| {
         if has_waited {
@@ -31,7 +31,8 @@ pub(super) fn wait<'a>(
                     driver.apply(&seat.key, Lane::Caller, *now, |state, step| state.join(seat, step));
                 }
                 WaitState::Queued => {
-                    let due = ready!(timer.poll(driver, &seat.key, now.at, give_up_at, cx));
+                    let due = give_up_at.min(driver.waiters_timer(&seat.key));
+                    ready!(timer.poll(&*driver.platform, due, cx));
                     // A blocked thread sleeps in real time, while a paused clock stands still.
                     let rung = Stamp { at: due.max(now.at), ..*now };
                     if due == give_up_at {

@@ -1,7 +1,8 @@
 //! Letting the releases of dropped calls out before the program ends.
 //!
 //! `Drop` only hands a release to the library's thread, which dies with the process. So a thread that has
-//! dropped a call waits for it when it ends, which the main thread does as the process exits.
+//! made a locker or dropped a call waits for such releases when it ends, which the main thread does as the
+//! process exits.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
@@ -14,7 +15,7 @@ use crate::store::SILENCE;
 
 const POLL: Duration = Duration::from_micros(200);
 
-/// The drivers on which this thread has dropped a call.
+/// The drivers that this thread has made, or on which it has dropped a call.
 struct Owed(Vec<Weak<Driver>>);
 
 thread_local! { static OWED: RefCell<Owed> = const { RefCell::new(Owed(Vec::new())) }; }

@@ -8,6 +8,7 @@ mod system;
 mod table;
 mod threads;
 mod timer;
+mod waiters_time;
 mod watchdog;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -19,10 +20,10 @@ use tokio::sync::Notify;
 use self::reporter::Report;
 pub(crate) use self::system::System;
 pub(crate) use self::table::Timekeeper;
-use self::table::{Circumstances, Table};
+use self::table::{Circumstances, NewTimer, Table};
 use self::threads::ForkDetector;
 pub(crate) use self::threads::block_on;
-pub(crate) use self::timer::{Timer, WaiterTimer};
+pub(crate) use self::timer::Timer;
 use self::watchdog::Alarm;
 use crate::machine::{Admission, Effects, KeyState, Loss, Refusal, Step};
 use crate::store::{
@@ -37,6 +38,7 @@ const SHUTDOWN_POLL: Duration = Duration::from_millis(5);
 pub(crate) struct Driver {
     pub store: Box<dyn Store>,
     pub platform: Arc<dyn Platform>,
+    this: Weak<Self>,
     table: Table,
     alarm: Alarm,
     generation: AtomicU64,
@@ -53,8 +55,9 @@ impl Driver {
         max_waiters: usize,
         open_store: impl FnOnce(Weak<dyn Events>) -> S,
     ) -> Arc<Self> {
-        let driver = Arc::new_cyclic(|events: &Weak<Self>| Self {
-            store: Box::new(open_store(events.clone())),
+        let driver = Arc::new_cyclic(|this: &Weak<Self>| Self {
+            store: Box::new(open_store(this.clone())),
+            this: this.clone(),
             table: Table::new(timekeeper, platform.identity().id),
             platform,
             alarm: Alarm::default(),
@@ -65,6 +68,7 @@ impl Driver {
             fork: ForkDetector::new(),
         });
         driver.store.start();
+        driver.release_before_this_thread_ends();
         if timekeeper == Timekeeper::Watchdog {
             driver.platform.spawn(Executor::Library, Box::pin(watchdog::run(driver.clone())));
         }
@@ -124,7 +128,11 @@ impl Driver {
     ) -> R {
         let circumstances = || Circumstances { now, generation: self.generation(), admission: self.admission() };
         let (result, new_timer) = self.table.apply(key, circumstances, effects, event);
-        self.alarm.ring_by(new_timer);
+        match new_timer {
+            Some(NewTimer::Watchdogs(due)) => self.alarm.ring_by(due),
+            Some(NewTimer::Waiters(timer)) => self.back_up_first_waiter(key, &timer, now),
+            None => {}
+        }
         result
     }
 

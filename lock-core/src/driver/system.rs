@@ -1,14 +1,15 @@
 //! The platform outside a simulation: the system's clock, and tokio.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::panic::catch_unwind;
 use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 use uuid::Uuid;
 
-use super::threads;
+use super::{report, threads};
 use crate::store::{Executor, Fault, Identity, Moment, Platform, Sleep, Task};
 
 /// tokio cannot represent every duration; a timer this long stands for any longer one.
@@ -48,7 +49,20 @@ impl System {
 
 fn sleep_on(runtime: &Handle, until: Instant) -> Sleep {
     let _entered = runtime.enter();
-    Box::pin(tokio::time::sleep_until(until.into()))
+    let mut sleep = Box::pin(tokio::time::sleep_until(until.into()));
+    Box::pin(poll_fn(move |cx| {
+        let waker = Waker::from(Arc::new(ShieldedWaker(cx.waker().clone())));
+        sleep.as_mut().poll(&mut Context::from_waker(&waker))
+    }))
+}
+
+/// A waker is the caller's code, and a timer wakes it on the thread that renews.
+struct ShieldedWaker(Waker);
+
+impl Wake for ShieldedWaker {
+    fn wake(self: Arc<Self>) {
+        report::shielded(move || self.0.wake_by_ref());
+    }
 }
 
 /// On the caller's runtime if that has timers, else in real time.

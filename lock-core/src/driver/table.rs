@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
-use crate::machine::{Admission, Effects, Ids, KeyState, Step};
+use super::waiters_time::SharedTimer;
+use crate::machine::{Admission, Effects, Ids, KeyState, Seat, Step};
 use crate::store::{Generation, HashedKey, Moment};
 
 const SHARDS: u64 = 64;
@@ -40,6 +42,14 @@ struct KeyTimer {
 struct Row {
     state: KeyState,
     timer: KeyTimer,
+    /// Dropping it cancels the [`SharedTimer`].
+    shared_timer: Option<watch::Sender<()>>,
+}
+
+/// A timer that an event has set, and that the driver has to see to.
+pub(super) enum NewTimer {
+    Watchdogs(Moment),
+    Waiters(SharedTimer),
 }
 
 /// The watchdog's timers, each with the hash of its key.
@@ -80,8 +90,7 @@ impl Table {
         &self.shards[((key.hash >> 32) % SHARDS) as usize]
     }
 
-    /// Applies an event to a key's state, which exists only for as long as it is in use. Also returns
-    /// the timer that this set for the watchdog, else `NEVER`.
+    /// Applies an event to a key's state, which exists only for as long as it is in use.
     ///
     /// The circumstances are read under the lock, so that a pass over all keys which follows a change in
     /// them misses no key that saw the old ones.
@@ -91,10 +100,14 @@ impl Table {
         circumstances: impl FnOnce() -> Circumstances,
         effects: &mut Effects,
         event: impl FnOnce(&mut KeyState, &mut Step<'_>) -> R,
-    ) -> (R, Moment) {
+    ) -> (R, Option<NewTimer>) {
         let mut shard = self.shard(key).lock();
         let Shard { rows, timers, ids } = &mut *shard;
-        let new_row = || Row { state: KeyState::new(key.clone()), timer: KeyTimer { due: Moment::NEVER, id: 0 } };
+        let new_row = || Row {
+            state: KeyState::new(key.clone()),
+            timer: KeyTimer { due: Moment::NEVER, id: 0 },
+            shared_timer: None,
+        };
         let entry = rows.entry(key.hash, |row| row.state.key() == key, |row| row.state.key().hash);
         let mut entry = entry.or_insert_with(|| Box::new(new_row()));
         let row = entry.get_mut();
@@ -110,20 +123,22 @@ impl Table {
             if rows.capacity() > 64 + rows.len() * 8 {
                 rows.shrink_to(rows.len() * 2, |row| row.state.key().hash);
             }
-            return (result, Moment::NEVER);
+            return (result, None);
         }
-        match self.timekeeper {
-            Timekeeper::Watchdog => (result, row.set_watchdogs_timer(due, timers, &mut step)),
-            Timekeeper::Waiters => {
-                row.set_waiters_timer(due, &mut step);
-                (result, Moment::NEVER)
-            }
-        }
+        let new_timer = match self.timekeeper {
+            Timekeeper::Watchdog => row.set_watchdogs_timer(due, timers, &mut step),
+            Timekeeper::Waiters => row.set_waiters_timer(due, &mut step),
+        };
+        (result, new_timer)
     }
 
     /// When the key's timer is due.
     pub fn timer(&self, key: &HashedKey) -> Moment {
         self.read(key, |row| row.timer.due).unwrap_or(Moment::NEVER)
+    }
+
+    pub fn waiters(&self, key: &HashedKey) -> Vec<Arc<Seat>> {
+        self.read(key, |row| row.state.waiters().cloned().collect()).unwrap_or_default()
     }
 
     /// Whether the key is in use, and its state passes the test.
@@ -180,21 +195,21 @@ impl Row {
         due < self.timer.due || self.timer.due <= now
     }
 
-    /// Returns the new timer, else `NEVER`.
-    fn set_watchdogs_timer(&mut self, due: Moment, timers: &mut Timers, step: &mut Step<'_>) -> Moment {
+    fn set_watchdogs_timer(&mut self, due: Moment, timers: &mut Timers, step: &mut Step<'_>) -> Option<NewTimer> {
         if !self.timer_must_move(due, step.now) {
-            return Moment::NEVER;
+            return None;
         }
         timers.remove(&self.timer);
         self.timer = KeyTimer { due, id: step.ids.next() };
-        if due != Moment::NEVER {
-            timers.insert(self.timer, self.state.key().hash);
+        if due == Moment::NEVER {
+            return None;
         }
-        due
+        timers.insert(self.timer, self.state.key().hash);
+        Some(NewTimer::Watchdogs(due))
     }
 
     /// Wakes the first waiter if it has a new timer to keep.
-    fn set_waiters_timer(&mut self, due: Moment, step: &mut Step<'_>) {
+    fn set_waiters_timer(&mut self, due: Moment, step: &mut Step<'_>) -> Option<NewTimer> {
         let due = if self.timer_must_move(due, step.now) { due } else { self.timer.due };
         let keeper = self.state.first_waiter(step);
         let timer = KeyTimer { due, id: keeper.map_or(0, |seat| seat.ticket) };
@@ -204,6 +219,17 @@ impl Row {
         {
             keeper.wake(step.effects);
         }
+        if keeper.is_none() || due != self.timer.due {
+            self.shared_timer = None;
+        }
         self.timer = timer;
+
+        let is_shared = due != Moment::NEVER && self.state.waiters().nth(1).is_some();
+        if !is_shared || self.shared_timer.is_some() {
+            return None;
+        }
+        let (sender, cancelled) = watch::channel(());
+        self.shared_timer = Some(sender);
+        Some(NewTimer::Waiters(SharedTimer { due, cancelled }))
     }
 }

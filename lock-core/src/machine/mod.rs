@@ -20,4 +20,3 @@ pub(crate) use self::key_state::KeyState;
 pub(crate) use self::outcomes::{Ending, HoldNews, LeaseState, Loss, Notice, Refusal, Site};
 pub(crate) use self::seat::{Found, Patience, Seat, WaitState, WatcherId};
 pub(crate) use self::step::{Admission, Effects, Ids, Step};
-pub(crate) use self::timing::take_up_time;

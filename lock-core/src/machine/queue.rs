@@ -32,6 +32,10 @@ impl Queue {
         self.waiting == 0
     }
 
+    pub fn seats(&self) -> impl Iterator<Item = &Arc<Seat>> {
+        self.seats.iter()
+    }
+
     /// The ticket of the latest arrival.
     pub fn last_ticket(&self) -> u64 {
         self.seats.back().map_or(0, |seat| seat.ticket)

@@ -141,12 +141,19 @@ impl SeatState {
         effects.wakers.extend(self.wakers.drain(..).map(|(_, waker)| waker));
     }
 
-    fn watch(&mut self, id: WatcherId, waker: &Waker) {
-        match self.wakers.iter_mut().find(|(watcher, _)| *watcher == id) {
-            Some((_, old)) => old.clone_from(waker),
-            None => self.wakers.push((id, waker.clone())),
-        }
+    fn remove_waker(&mut self, id: WatcherId) -> Option<Waker> {
+        let index = self.wakers.iter().position(|(watcher, _)| *watcher == id)?;
+        Some(self.wakers.swap_remove(index).1)
     }
+}
+
+/// Sets a watcher's waker, or removes it. The old one is dropped only once the seat is unlocked, since
+/// it may be all that is left of a task that owns this seat.
+fn watch(mut state: MutexGuard<'_, SeatState>, id: WatcherId, waker: Option<&Waker>) {
+    let old = state.remove_waker(id);
+    state.wakers.extend(waker.map(|waker| (id, waker.clone())));
+    drop(state);
+    drop(old);
 }
 
 #[derive(Debug)]
@@ -190,8 +197,9 @@ impl Seat {
         match state.phase {
             Phase::Queued { .. } => {
                 state.phase = Phase::Queued { pinged_at: None };
-                state.watch(WatcherId::CALLER, waker);
-                if state.awaits_first_answer { WaitState::AwaitingFirstAnswer } else { WaitState::Queued }
+                let awaits_first_answer = state.awaits_first_answer;
+                watch(state, WatcherId::CALLER, Some(waker));
+                if awaits_first_answer { WaitState::AwaitingFirstAnswer } else { WaitState::Queued }
             }
             Phase::Offered { token, validity, .. } => {
                 state.phase = Phase::Holding(validity);
@@ -204,7 +212,7 @@ impl Seat {
 
     /// Where a holder stands. A watcher is woken when that changes, except to doubt.
     pub fn lease_state(&self, now: Stamp, watcher: Option<(WatcherId, &Waker)>) -> LeaseState {
-        let mut state = self.state();
+        let state = self.state();
         let validity = match state.phase {
             Phase::Holding(validity) if now.at < validity.deadline => validity,
             Phase::Holding(_) => return LeaseState::Lost(Loss::Expired),
@@ -212,7 +220,7 @@ impl Seat {
             _ => return LeaseState::Lost(Loss::Ended),
         };
         if let Some((id, waker)) = watcher {
-            state.watch(id, waker);
+            watch(state, id, Some(waker));
         }
         if validity.is_in_doubt(now.generation) {
             LeaseState::InDoubt { until: validity.deadline }
@@ -222,7 +230,7 @@ impl Seat {
     }
 
     pub fn unwatch(&self, id: WatcherId) {
-        self.state().wakers.retain(|(watcher, _)| *watcher != id);
+        watch(self.state(), id, None);
     }
 
     /// Wakes its watchers now, which is safe only while the table is unlocked.
@@ -236,10 +244,10 @@ impl Seat {
     }
 
     pub fn poll_released(&self, waker: &Waker) -> Poll<Found> {
-        let mut state = self.state();
+        let state = self.state();
         match state.phase {
             Phase::Releasing => {
-                state.watch(WatcherId::CALLER, waker);
+                watch(state, WatcherId::CALLER, Some(waker));
                 Poll::Pending
             }
             Phase::Left(found) => Poll::Ready(found),

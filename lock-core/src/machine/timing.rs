@@ -41,6 +41,6 @@ pub(super) fn repeat_pause(repeats: u32, lease: Duration) -> Duration {
 
 /// How long a woken waiter has to show that it is still being polled. It doubles each time that
 /// it is passed over, so that a runtime which is merely overloaded still makes progress.
-pub(crate) fn take_up_time(times_passed_over: u32) -> Duration {
+pub(super) fn take_up_time(times_passed_over: u32) -> Duration {
     doubled(Duration::from_millis(250), times_passed_over)
 }

@@ -1,4 +1,4 @@
-//! The requests that hold no lock: checking the servers, inspecting, listing, revoking, forgetting.
+//! The requests that hold no lock: checking the servers, inspecting, listing, forgetting.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,21 +13,13 @@ use super::wire::faults::read as reply;
 use super::wire::layout::Layout;
 use super::wire::record;
 use super::wire::replies::Redirect;
-use crate::store::{Fault, Foreign, LockInfo, RECORD_TOKEN_AFTER, RESERVED, SILENCE, TURN};
+use crate::store::{Fault, Foreign, LockInfo, RECORD_TOKEN_AFTER, RESERVED, TURN};
 
 const MAX_REDIRECTS: usize = 5;
 /// One to see the marker and one to remove it, unless it changes in between.
 const MAX_FORGET_STEPS: usize = 8;
 /// Small enough that renewals behind one step of a scan wait only milliseconds.
 const SCAN_STEP: usize = 2000;
-const FIRST_REVOKE_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_REVOKE_PAUSE: Duration = Duration::from_millis(100);
-
-enum Revocation {
-    Done,
-    /// The owners that may have the token, each with the one that it has recorded, else 0.
-    Asked(BTreeMap<String, i64>),
-}
 
 fn command(name: &str, key: &str) -> Cmd {
     redis::cmd(name).arg(key).take()
@@ -93,7 +85,7 @@ impl Admin<'_> {
     }
 
     /// Runs a command on the node that has `key`.
-    async fn ask(self, key: &str, command: Cmd) -> Result<Option<Value>, Fault> {
+    pub async fn ask(self, key: &str, command: Cmd) -> Result<Option<Value>, Fault> {
         self.topology.discovery.ready().await;
         let slot = self.shared.layout.slot(key);
         let mut node = self.topology.primary(slot)?;
@@ -137,38 +129,6 @@ impl Admin<'_> {
         describe(&mut info, value, pttl, server_time(time)?)?;
         info.done_for = time_left(marker)?.map(|left| left.unwrap_or(Duration::MAX));
         Ok(info)
-    }
-
-    /// The store may not know the token yet. The script then asks the holders that may have it to record
-    /// it, and is run again until each of those has done so or gone.
-    pub async fn revoke(self, key: &str, token: i64) -> Result<bool, Fault> {
-        let Revocation::Asked(mut asked) = self.try_revoke(key, token).await? else { return Ok(true) };
-        let platform = &self.shared.platform;
-        let latest = platform.now() + SILENCE;
-        let mut pause = FIRST_REVOKE_PAUSE;
-        while !asked.is_empty() && platform.now() < latest {
-            platform.sleep_until(latest.min(platform.now() + pause)).await;
-            pause = (pause * 2).min(LONGEST_REVOKE_PAUSE);
-            let Revocation::Asked(mut still_asked) = self.try_revoke(key, token).await? else { return Ok(true) };
-            // Holders that have come since have later tokens.
-            still_asked.retain(|owner, _| asked.contains_key(owner));
-            asked = still_asked;
-        }
-        if asked.values().any(|recorded_token| *recorded_token == 0) {
-            return Err(Fault::passing("a holder has not recorded its token, so it may or may not have this one"));
-        }
-        Ok(false)
-    }
-
-    async fn try_revoke(self, key: &str, token: i64) -> Result<Revocation, Fault> {
-        let layout = &self.shared.layout;
-        let mut revoke = redis::cmd("EVAL");
-        revoke.arg(lock_lua::REVOKE).arg(1).arg(layout.lock_key(key, &mut String::new()));
-        revoke.arg(token).arg(&layout.channels);
-        match self.ask(key, revoke).await? {
-            Some(Value::Int(1)) => Ok(Revocation::Done),
-            holders => Ok(Revocation::Asked(reply::<Vec<(String, i64)>>(holders)?.into_iter().collect())),
-        }
     }
 
     pub async fn forget(self, key: &str) -> Result<bool, Fault> {

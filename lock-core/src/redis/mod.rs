@@ -1,6 +1,8 @@
 //! The Redis store: a request is routed to a node, queued on a link, and sent in a batch.
 
 // Each uses only those after it.
+mod revoke;
+
 mod admin;
 
 mod topology;

@@ -161,3 +161,15 @@ async fn revoke_is_unavailable_while_a_frozen_holder_has_not_recorded_its_token(
     let error = assert_matches!(outcome, Err(error @ LockError::Unavailable { .. }) => error);
     assert_says(&error, "recorded its token");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shared_holder_that_may_have_the_token_has_to_say_that_it_has_not() {
+    let server = Server::start();
+    let proxy = lock_test_support::Proxy::to(server.port());
+    let (locker, operator) = (connect(proxy.url()).await, connect(server.url()).await);
+    let mut reader = Call::start(locker.lock("k").shared().wait(PATIENCE)).await;
+    let near_miss = reader.entered().await.token() - 1;
+    assert_eq!(operator.revoke("k", near_miss).await, Ok(false));
+    proxy.silence();
+    assert_matches!(operator.revoke("k", near_miss).await, Err(LockError::Unavailable { .. }));
+}

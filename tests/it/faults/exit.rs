@@ -56,6 +56,21 @@ fn a_guard_dropped_as_its_thread_ends_is_freed() {
 }
 
 #[test]
+fn a_guard_dropped_on_a_thread_that_never_ends_is_freed() {
+    assert_freed_by_the_exit(|url| {
+        let guard = acquire(url, "k");
+        pause();
+        let (dropped, has_dropped) = std::sync::mpsc::channel();
+        thread::spawn(move || {
+            drop(guard);
+            dropped.send(()).unwrap();
+            thread::sleep(HOUR);
+        });
+        has_dropped.recv().unwrap();
+    });
+}
+
+#[test]
 fn a_guard_dropped_as_an_async_main_returns_is_freed() {
     assert_freed_by_the_exit(|url| {
         Builder::new_multi_thread().enable_all().build().unwrap().block_on(async {

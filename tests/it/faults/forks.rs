@@ -151,3 +151,15 @@ fn an_in_memory_locker_made_after_a_fork_works() {
         });
     });
 }
+
+#[test]
+fn a_forked_child_can_install_a_locker_in_place_of_its_parents() {
+    as_parent(|url, locker| {
+        locker.install().unwrap();
+        in_a_fork(|| {
+            connect_blocking(url).install().unwrap();
+            Locker::current().unwrap().lock("k").run_blocking(|| Outcome::Ok(())).unwrap();
+            assert_matches!(connect_blocking(url).install(), Err(LockError::Invalid { .. }));
+        });
+    });
+}

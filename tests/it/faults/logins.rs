@@ -156,3 +156,24 @@ async fn a_password_file_that_blocks_costs_no_lease_of_another_locker() {
     })
     .await;
 }
+
+#[test]
+fn a_provider_is_not_dropped_on_the_thread_that_renews() {
+    struct Secrets(std::sync::mpsc::Sender<Option<String>>);
+
+    impl Drop for Secrets {
+        fn drop(&mut self) {
+            self.0.send(thread::current().name().map(str::to_owned)).unwrap();
+        }
+    }
+
+    let server = start_server();
+    let (sender, dropped_on) = std::sync::mpsc::channel();
+    let secrets = Secrets(sender);
+    let provider = move || {
+        let _captured = &secrets;
+        async { credentials() }
+    };
+    drop(Locker::builder(server.url()).credentials(provider).connect_blocking().unwrap());
+    assert_ne!(dropped_on.recv_timeout(PATIENCE).unwrap().as_deref(), Some("lock-watchdog"));
+}

@@ -44,3 +44,4 @@ impl Rig {
 fn names_the_key(request: &Request) -> bool {
     request.has("lock:k")
 }
+mod wakers;

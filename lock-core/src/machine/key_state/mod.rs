@@ -52,6 +52,11 @@ impl KeyState {
         self.queue.front(step)
     }
 
+    /// First to last. Some that have left may be among them.
+    pub fn waiters(&self) -> impl Iterator<Item = &Arc<Seat>> {
+        self.queue.seats()
+    }
+
     pub fn is_held(&self) -> bool {
         !self.grants.is_empty()
     }

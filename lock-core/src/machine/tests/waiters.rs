@@ -122,6 +122,7 @@ fn seats_that_have_left_are_not_kept_for_long() {
     assert!(kept <= 18, "{kept}");
     let front = rig.apply(|key, step| key.first_waiter(step).map(|seat| seat.ticket));
     assert_eq!(front, Some(first.seat.ticket));
+    assert_eq!(rig.key.waiters().next().map(|seat| seat.ticket), front);
 }
 
 #[test]

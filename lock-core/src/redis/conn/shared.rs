@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use super::dial::Dialer;
-use crate::redis::config::{Address, Settings};
+use crate::redis::config::{Address, Credentials, Login, Settings};
 use crate::redis::wire::job::Job;
 use crate::redis::wire::layout::Layout;
 use crate::redis::wire::replies::Redirect;
-use crate::store::{Answer, Events, Fault, Lane, Platform, Reach, ServerNews};
+use crate::store::{Answer, Events, Executor, Fault, Lane, Platform, Reach, ServerNews};
 
 /// Finds a server for a job that has to be sent again.
 pub(crate) trait Router: Send + Sync {
@@ -53,5 +53,15 @@ impl Shared {
     /// Ends the name of a new connection's wake-up channel.
     pub fn next_listener(&self) -> String {
         format!(".{}", self.listeners.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+impl Drop for Shared {
+    /// Dropping a provider runs user code, and this is usually the thread that renews.
+    fn drop(&mut self) {
+        let login = std::mem::replace(&mut self.settings.login, Login::Fixed(Credentials::default()));
+        if let Login::Provider(provider) = login {
+            self.platform.spawn(Executor::UserCode, Box::pin(async move { drop(provider) }));
+        }
     }
 }
