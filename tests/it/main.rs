@@ -17,6 +17,7 @@ mod layers;
 mod load;
 mod mixed_fleet;
 mod observability;
+mod scripts;
 mod send_sync;
 mod service;
 mod topology;

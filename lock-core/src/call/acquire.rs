@@ -129,16 +129,18 @@ impl Attempt<'_> {
                 LeaseState::InDoubt { .. } => "the connection broke just after the lock was granted".to_owned(),
                 LeaseState::Lost(loss) => format!("the lock was lost as soon as it was taken: {loss}"),
             };
-            if self.is_out_of_time() || self.held_by_enclosing_call(&seat.key.text).is_some() {
+            let is_beyond_retry =
+                matches!(state, LeaseState::Lost(_)) && self.held_by_enclosing_call(&seat.key.text).is_some();
+            if is_beyond_retry || self.is_out_of_time() {
                 return Err(self.denial(&seat.key.text, Refusal::Failed(Fault::passing(cause))));
             }
             self.seats.start_over(self.now);
         }
     }
 
-    /// Waits for a little longer than `wait` if need be.
+    /// Waits for a second, whatever `wait` is. After that the keys are better left to others.
     async fn wait_out_doubt(&mut self, frame: &Arc<Frame>) -> LeaseState {
-        let until = self.give_up_at().max(self.now.at + SILENCE);
+        let until = self.now.at + SILENCE;
         let mut watcher = Watcher::new(frame.clone());
         let mut timer = Timer::default();
         let state = poll_fn(|cx| match watcher.poll(cx) {

@@ -173,3 +173,14 @@ async fn a_shared_holder_that_may_have_the_token_has_to_say_that_it_has_not() {
     proxy.silence();
     assert_matches!(operator.revoke("k", near_miss).await, Err(LockError::Unavailable { .. }));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hold_that_is_won_just_after_a_break_hears_of_its_revocation() {
+    let server = Server::start();
+    let proxy = lock_test_support::Proxy::to(server.port());
+    let (locker, operator) = (connect(proxy.url()).await, connect(server.url()).await);
+    proxy.cut();
+    // Its token is recorded with the grant, so no renewal is due that would tell it.
+    let call = Call::start(locker.lock("k").ttl(HOUR).once(HOUR).wait(PATIENCE)).await;
+    assert_revocable(&operator, call).await;
+}

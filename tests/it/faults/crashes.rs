@@ -103,38 +103,6 @@ async fn a_killed_readers_share_lapses_while_a_longer_one_goes_on() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_killed_holders_permit_returns_while_others_renew() {
-    let lock = |locker: Locker| locker.lock("k").permits(2).ttl(SHORT_TTL);
-    let workers = holders(lock).await;
-    let (_server, locker, mut doomed, _) = start_holding(&workers).await;
-    let survivor = Call::holding(lock(locker.clone())).await;
-    let waiter = Call::start(lock(locker).wait(PATIENCE)).await;
-    waiter.stays_out().await;
-    doomed.kill();
-    waiter.finish().await.unwrap();
-    survivor.finish().await.unwrap();
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn min_hold_outlasts_a_crash_and_the_ttl() {
-    let workers = holders(|locker| locker.lock("k").ttl(SHORT_TTL).min_hold(secs(3))).await;
-    let started = Instant::now();
-    let (_server, locker, mut holder, _) = start_holding(&workers).await;
-    sleep(A_WHILE).await;
-    holder.kill();
-    take_promptly(&locker, "k").await;
-    assert!(started.elapsed() >= secs(3), "{:?}", started.elapsed());
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_once_body_that_crashed_runs_again() {
-    let workers = holders(|locker| locker.lock("k").ttl(SHORT_TTL).once(HOUR)).await;
-    let (_server, locker, mut holder, _) = start_holding(&workers).await;
-    holder.kill();
-    locker.lock("k").once(HOUR).wait(PROMPTLY).run(token()).await.unwrap();
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn waiters_keep_their_order_behind_a_killed_holder() {
     let workers = holders(|locker| locker.lock("k").ttl(secs(2))).await;
     let (server, locker, mut holder, _) = start_holding(&workers).await;

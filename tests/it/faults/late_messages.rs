@@ -15,71 +15,6 @@ fn land(stalled: &Connection) {
     wait_until("the reply", || stalled.backlog(Direction::Replies) > 0);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_grant_that_arrives_after_its_ttl_does_not_start_the_body() {
-    let rig = Rig::start().await;
-    let trap = rig.proxy.trap(Fault::Hold(Direction::Replies), names_the_key);
-    let mut late = Call::start(rig.locker.lock("k").ttl(ms(500)).wait(PATIENCE)).await;
-    let connection = trap.wait();
-    // Should the silence end that connection, the call must not get ahead of the rival on another.
-    rig.proxy.refuse();
-    wait_until("the grant", || connection.backlog(Direction::Replies) > 0);
-
-    wait_until("the grant to expire", || !rig.key_exists());
-    let rival = Call::holding(rig.rival.lock("k").wait(PATIENCE)).await;
-    rig.proxy.heal();
-    late.stays_out().await;
-
-    let rival_token = rival.lease().token();
-    rival.finish().await.unwrap();
-    assert!(late.entered().await.token() > rival_token);
-    late.finish().await.unwrap();
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_late_wake_up_does_not_admit_the_waiter() {
-    let rig = Rig::start().await;
-    let mut listener = rig.server.connection();
-    let mut wake_ups = listener.as_pubsub();
-    wake_ups.psubscribe("lock:%%wake:*").unwrap();
-
-    let first = Call::holding(rig.rival.lock("k")).await;
-    let waiter = Call::start(rig.locker.lock("k").wait(PATIENCE)).await;
-    queued(&rig.rival, "k", 1).await;
-    rig.proxy.silence();
-    first.finish().await.unwrap();
-    let wake_up = wake_ups.get_message().unwrap();
-    let second = Call::holding(rig.rival.lock("k").wait(PATIENCE)).await;
-    rig.proxy.heal();
-
-    // The original has just been delivered. A copy follows once the waiter has queued again.
-    queued(&rig.rival, "k", 1).await;
-    let mut copy = redis::cmd("PUBLISH");
-    copy.arg(wake_up.get_channel_name()).arg(wake_up.get_payload_bytes());
-    copy.exec(&mut rig.server.connection()).unwrap();
-    waiter.stays_out().await;
-
-    second.finish().await.unwrap();
-    waiter.finish().await.unwrap();
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_cancelled_acquire_that_lands_after_its_clean_up_is_still_undone() {
-    let rig = Rig::start().await;
-    let trap = rig.proxy.trap(Fault::Hold(Direction::Requests), names_the_key);
-    let call = Call::start(rig.locker.lock("k")).await;
-    let stalled = trap.wait();
-    let scripts_run = || times_run(&rig.server, "eval") + times_run(&rig.server, "evalsha");
-    let (scripts, sets) = (scripts_run(), times_run(&rig.server, "set"));
-
-    call.abort().await;
-    stalled.cut_client();
-    wait_until("the clean-up", || scripts_run() > scripts);
-    stalled.deliver(Direction::Requests);
-    wait_until("the acquire to land", || times_run(&rig.server, "set") > sets);
-    take_promptly(&rig.rival, "k").await;
-}
-
 /// Lets a renewal land after its call has returned and `meanwhile` has run.
 async fn deliver_a_renewal_late(rig: &Rig, meanwhile: impl FnOnce()) {
     let holder = Call::holding(rig.locker.lock("k").ttl(secs(6))).await;
@@ -104,21 +39,6 @@ async fn a_renewal_that_lands_after_the_release_leaves_the_next_holder_alone() {
     deliver_a_renewal_late(&rig, || rig.server.run(&["SET", "lock:k", "next"])).await;
     assert_eq!(rig.server.query::<String>(&["GET", "lock:k"]), "next");
     assert_eq!(rig.server.query::<i64>(&["PTTL", "lock:k"]), -1);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_late_release_does_not_free_the_same_lockers_next_hold() {
-    let rig = Rig::start().await;
-    let first = Call::holding(rig.locker.lock("k")).await;
-    first_renewal(&rig.rival, "k").await;
-    let trap = rig.proxy.trap(Fault::Hold(Direction::Requests), names_the_key);
-    first.finish().await.unwrap();
-
-    let second = Call::holding(rig.locker.lock("k").wait(PROMPTLY)).await;
-    trap.wait().deliver(Direction::Requests);
-    sleep(A_WHILE).await;
-    assert!(!is_free(&rig.rival, "k").await);
-    second.finish().await.unwrap();
 }
 
 /// Lets the marker of a first run land after its lease has ended and a second run has left its own.

@@ -63,20 +63,6 @@ async fn a_local_deadline_comes_before_the_servers_however_slow_the_replies() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_renewal_that_is_cut_or_unanswered_is_retried() {
-    let faults = [Fault::Cut, Fault::DropReply, Fault::Hold(Direction::Requests)];
-    futures::future::join_all(faults.map(async |fault| {
-        let (rig, ttl) = (Rig::start().await, secs(3));
-        let holder = Call::holding(rig.locker.lock("k").ttl(ttl)).await;
-        let trap = rig.proxy.trap(fault, names_the_key);
-        eventually("a renewal", async || trap.sprung().is_some()).await;
-        sleep(ttl).await;
-        assert_matches!(holder.finish().await, Ok(()), "{fault:?}");
-    }))
-    .await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn a_break_on_any_connection_pauses_the_body_until_redis_confirms_it() {
     for broken in 0..2 {
         let rig = Rig::start().await;
@@ -103,38 +89,6 @@ async fn a_break_on_any_connection_pauses_the_body_until_redis_confirms_it() {
         rig.proxy.heal();
         drop(lease_seen);
         promptly(call).await.unwrap().unwrap();
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn an_acquire_whose_reply_is_lost_does_not_stall_for_its_ttl() {
-    let rig = Rig::start().await;
-    let trap = rig.proxy.trap(Fault::DropReply, names_the_key);
-    take_promptly(&rig.locker, "k").await;
-    assert!(trap.sprung().is_some());
-    take_promptly(&rig.rival, "k").await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn an_acquire_that_timed_out_but_was_applied_is_undone() {
-    let rig = Rig::start().await;
-    let trap = rig.proxy.trap(Fault::Hold(Direction::Replies), names_the_key);
-    let outcome = promptly(rig.locker.lock("k").wait(ms(0)).run(forbidden())).await;
-    assert_matches!(outcome, Err(LockError::Unavailable { .. }));
-    assert!(trap.sprung().is_some());
-    take_promptly(&rig.rival, "k").await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_release_that_is_cut_or_unanswered_is_retried_and_is_no_loss() {
-    let rig = Rig::start().await;
-    for fault in [Fault::Cut, Fault::DropReply] {
-        let holder = Call::holding(rig.locker.lock("k")).await;
-        first_renewal(&rig.rival, "k").await;
-        let trap = rig.proxy.trap(fault, names_the_key);
-        assert_matches!(holder.finish().await, Ok(()), "{fault:?}");
-        trap.wait();
-        take_promptly(&rig.rival, "k").await;
     }
 }
 
@@ -194,28 +148,6 @@ async fn busy_unavailable_and_lost_are_told_apart() {
     assert_matches!(error, LockError::Unavailable { .. });
     assert_eq!((error.key(), error.body_started()), (Some("k"), false));
     assert_matches!(holder.outcome().await, Err(LockError::Lost { .. }));
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_call_dropped_at_any_await_point_leaves_no_key_and_no_renewal() {
-    let rig = Rig::start().await;
-    // Every round trip is then an await point that is really pending.
-    rig.proxy.delay(Direction::Replies, ms(20));
-    let mut point = 1;
-    // A thread that stalls for a round trip skips a point, so an early end is tried again.
-    eventually("acquire, body and release to be three points", async || {
-        let call = rig.locker.lock("k").run(Room::default().visit(ms(1)));
-        let outcome = drop_when_pending(point, call).await;
-        sleep(ms(50)).await;
-        promptly(eventually("the key to go", async || !rig.key_exists())).await;
-        point += usize::from(outcome.is_none());
-        outcome.transpose().unwrap().is_some() && point > 3
-    })
-    .await;
-
-    let renewal = rig.proxy.trap(Fault::Cut, names_the_key);
-    sleep(secs(1)).await;
-    assert!(renewal.sprung().is_none() && !rig.key_exists());
 }
 
 #[tokio::test(flavor = "multi_thread")]

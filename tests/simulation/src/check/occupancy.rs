@@ -83,12 +83,14 @@ impl Judge<'_> {
         merged(reasons)
     }
 
-    /// A connection that breaks as a call takes its lock pauses the body before its first poll.
+    /// A connection that breaks as a call takes its lock pauses the body before its first poll. The call
+    /// lets go after a second of that, if it is being polled.
     fn paused_at_the_start(&self, call: &Call, key: Key) -> Vec<Span> {
         let cuts = self.faults(FaultKind::Cut).filter(|cut| cut.worker == call.worker).map(|cut| cut.span);
         let cuts = cuts.filter(|&cut| cut.meets(call.waiting()) && any_meets(&self.descheduled(call), cut));
         let cuts: Vec<_> = cuts.filter(|&cut| any_meets(&self.holds(key, call.worker), cut)).collect();
-        let pauses = merged(self.hindered(call)).into_iter().filter(|&pause| any_meets(&cuts, pause));
+        let pauses = cuts.iter().copied().chain(self.frozen(call)).map(|span| span.extended(bounds::ABSENT_WAITERS));
+        let pauses = merged(pauses).into_iter().filter(|&pause| any_meets(&cuts, pause));
         pauses.filter_map(|pause| common(pause, Span { from: cuts[0].from, ..call.waiting() })).collect()
     }
 
