@@ -38,6 +38,10 @@ struct KeyTimer {
     id: u64,
 }
 
+impl KeyTimer {
+    const NONE: Self = Self { due: Moment::NEVER, id: 0 };
+}
+
 #[derive(Debug)]
 struct Row {
     state: KeyState,
@@ -103,11 +107,7 @@ impl Table {
     ) -> (R, Option<NewTimer>) {
         let mut shard = self.shard(key).lock();
         let Shard { rows, timers, ids } = &mut *shard;
-        let new_row = || Row {
-            state: KeyState::new(key.clone()),
-            timer: KeyTimer { due: Moment::NEVER, id: 0 },
-            shared_timer: None,
-        };
+        let new_row = || Row { state: KeyState::new(key.clone()), timer: KeyTimer::NONE, shared_timer: None };
         let entry = rows.entry(key.hash, |row| row.state.key() == key, |row| row.state.key().hash);
         let mut entry = entry.or_insert_with(|| Box::new(new_row()));
         let row = entry.get_mut();
@@ -210,6 +210,11 @@ impl Row {
 
     /// Wakes the first waiter if it has a new timer to keep.
     fn set_waiters_timer(&mut self, due: Moment, step: &mut Step<'_>) -> Option<NewTimer> {
+        if self.state.waiters().next().is_none() {
+            self.timer = KeyTimer::NONE;
+            self.shared_timer = None;
+            return None;
+        }
         let due = if self.timer_must_move(due, step.now) { due } else { self.timer.due };
         let keeper = self.state.first_waiter(step);
         let timer = KeyTimer { due, id: keeper.map_or(0, |seat| seat.ticket) };
@@ -219,7 +224,7 @@ impl Row {
         {
             keeper.wake(step.effects);
         }
-        if keeper.is_none() || due != self.timer.due {
+        if due != self.timer.due {
             self.shared_timer = None;
         }
         self.timer = timer;

@@ -137,8 +137,10 @@ impl SeatState {
         }
     }
 
-    fn wake(&mut self, effects: &mut Effects) {
-        effects.wakers.extend(self.wakers.drain(..).map(|(_, waker)| waker));
+    pub fn wake(&mut self, effects: &mut Effects) {
+        while let Some((_, waker)) = self.wakers.pop() {
+            effects.wakers.push(waker);
+        }
     }
 
     fn remove_waker(&mut self, id: WatcherId) -> Option<Waker> {
@@ -151,7 +153,9 @@ impl SeatState {
 /// it may be all that is left of a task that owns this seat.
 fn watch(mut state: MutexGuard<'_, SeatState>, id: WatcherId, waker: Option<&Waker>) {
     let old = state.remove_waker(id);
-    state.wakers.extend(waker.map(|waker| (id, waker.clone())));
+    if let Some(waker) = waker {
+        state.wakers.push((id, waker.clone()));
+    }
     drop(state);
     drop(old);
 }

@@ -15,9 +15,7 @@ impl KeyState {
     pub fn advance(&mut self, step: &mut Step<'_>) -> Moment {
         self.expire(step);
         self.serve_waiters(step);
-        for grant in self.grants.drain_filter(|grant| !grant.is_in_use()) {
-            self.releases.push(grant.retire(step.now));
-        }
+        self.retire_unused_grants(step.now);
         for grant in &mut self.grants {
             grant.renew_if_due(step);
         }
@@ -73,6 +71,14 @@ impl KeyState {
         } else if let Some(bid) = &self.bid {
             bid.refuse_overdue(&mut self.queue, step);
         }
+    }
+
+    fn retire_unused_grants(&mut self, now: Moment) {
+        if self.grants.iter().all(Grant::is_in_use) {
+            return;
+        }
+        let unused = self.grants.drain_filter(|grant| !grant.is_in_use());
+        self.releases.extend(unused.map(|grant| grant.retire(now)));
     }
 
     fn is_crowded(&self) -> bool {

@@ -58,8 +58,8 @@ impl KeyState {
         }
         let owner = state.owner;
         let last_phase = std::mem::replace(&mut state.phase, Phase::Left(Found::AsExpected));
+        state.wake(step.effects);
         drop(state);
-        seat.wake(step.effects);
         match last_phase {
             Phase::Queued { .. } => self.queue.note_departure(),
             Phase::Offered { .. } | Phase::Holding(_) | Phase::Lost(_) => self.leave_grant(owner, seat, ending, step),

@@ -89,7 +89,8 @@ impl KeyState {
 
     /// Offers the grants that have room to the waiters at the front.
     fn admit(&mut self, step: &mut Step<'_>) {
-        while let Some(front) = self.queue.front(step)
+        while !self.queue.is_empty()
+            && let Some(front) = self.queue.front(step)
             && let Some(grant) = self.grants.iter_mut().rev().find(|grant| grant.admits(front, step))
             && let Some(seat) = self.queue.pop()
         {
