@@ -18,7 +18,7 @@ jobs:
     timeout-minutes: 45
     env:
       # The minimum Rust version. The compile-error snapshots are of its messages.
-      RUSTUP_TOOLCHAIN: "1.95"
+      RUSTUP_TOOLCHAIN: "1.100"
     steps:
       - uses: actions/checkout@v4
         with:

@@ -2,13 +2,13 @@
 
 use std::fmt::{self, Write};
 
+use icu_properties::CodePointMapData;
+use icu_properties::props::{GeneralCategory, GeneralCategoryGroup};
+
 /// Whether a character could move the cursor, reorder a line or hide in it.
 pub fn is_unprintable(character: char) -> bool {
-    if character.is_ascii() {
-        return character.is_ascii_control();
-    }
-    // After a letter, so that accents and vowel signs count as printable.
-    String::from_iter(['a', character]).escape_debug().count() > 2
+    let invisible = GeneralCategoryGroup::Other.union(GeneralCategoryGroup::Separator);
+    character != ' ' && invisible.contains(CodePointMapData::<GeneralCategory>::new().get(character))
 }
 
 /// Text with backslashes and unprintable characters written as in a Rust string.
@@ -18,7 +18,7 @@ impl fmt::Display for Escaped<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|character| {
             if character == '\\' || is_unprintable(character) {
-                write!(formatter, "{}", character.escape_debug())
+                write!(formatter, "{}", character.escape_default())
             } else {
                 formatter.write_char(character)
             }

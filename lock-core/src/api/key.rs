@@ -93,7 +93,7 @@ impl fmt::Debug for Key {
 /// Renders a template piece by piece, for the macros.
 #[derive(Debug)]
 pub struct KeyWriter {
-    bytes: SmallVec<[u8; 128]>,
+    bytes: SmallVec<u8, 128>,
     template: &'static str,
     complete: bool,
 }
@@ -131,7 +131,7 @@ impl Write for KeyWriter {
     /// Stops just past the limit, so that a huge value costs no more than a long one.
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let room = (MAX_KEY_BYTES + 1).saturating_sub(self.bytes.len());
-        self.bytes.extend_from_slice(&text.as_bytes()[..text.ceil_char_boundary(room)]);
+        self.bytes.extend(&text.as_bytes()[..text.ceil_char_boundary(room)]);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::kind::{self, Accepts, Exclusive, Guardable};
 use super::plan::Plan;
@@ -41,7 +41,7 @@ pub struct Lock<K = kind::Single> {
 }
 
 impl<K> Lock<K> {
-    pub(crate) fn new(locker: Option<Locker>, keys: SmallVec<[Key; 1]>) -> Self {
+    pub(crate) fn new(locker: Option<Locker>, keys: SmallVec<Key, 1>) -> Self {
         Self { plan: Plan::new(locker, keys), kind: PhantomData }
     }
 
@@ -191,7 +191,7 @@ impl Lock<kind::Single> {
 
     #[doc(hidden)]
     pub fn __ambient(key: Key) -> Self {
-        Self::new(None, smallvec![key])
+        Self::new(None, [key].into())
     }
 }
 

@@ -4,8 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::smallvec;
-
 use super::context::{self, Scoped};
 use crate::driver::{Driver, System, Timekeeper};
 use crate::memory::MemoryStore;
@@ -85,7 +83,7 @@ impl Locker {
 
     /// A lock on one key. A plain string is used as it is; `key!` escapes its values.
     pub fn lock(&self, key: impl Into<Key>) -> Lock<kind::Single> {
-        Lock::new(Some(self.clone()), smallvec![key.into()])
+        Lock::new(Some(self.clone()), [key.into()].into())
     }
 
     /// A lock on 1 to 1,024 keys, all or none. Duplicates are merged, and no order of keys

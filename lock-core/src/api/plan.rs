@@ -15,7 +15,7 @@ use crate::{Key, LockError, Locker, OnLost};
 pub(super) struct Plan {
     /// `None` for whichever locker is current when the call starts.
     pub locker: Option<Locker>,
-    pub keys: SmallVec<[Key; 1]>,
+    pub keys: SmallVec<Key, 1>,
     pub terms: Terms,
     pub wait: Duration,
     pub on_lost: OnLost,
@@ -36,7 +36,7 @@ impl NotAcquired {
 }
 
 impl Plan {
-    pub fn new(locker: Option<Locker>, keys: SmallVec<[Key; 1]>) -> Self {
+    pub fn new(locker: Option<Locker>, keys: SmallVec<Key, 1>) -> Self {
         Self {
             locker,
             keys,
@@ -66,7 +66,7 @@ impl Plan {
             return Err(LockError::invalid("there are no keys to lock; is a collection empty?"));
         }
         keys.iter().try_for_each(Key::validate)?;
-        let mut keys: SmallVec<[Arc<str>; 1]> = keys.into_iter().map(|key| key.text).collect();
+        let mut keys: SmallVec<Arc<str>, 1> = keys.into_iter().map(|key| key.text).collect();
         let first = sort_keys(&mut keys);
         let invalid = |cause| LockError::invalid(cause).about(&keys[first]);
         if keys.len() > MAX_KEYS {
@@ -79,7 +79,7 @@ impl Plan {
 }
 
 /// Also merges duplicates. Returns where the first key written went.
-fn sort_keys(keys: &mut SmallVec<[Arc<str>; 1]>) -> usize {
+fn sort_keys(keys: &mut SmallVec<Arc<str>, 1>) -> usize {
     let [written_first, _, ..] = &keys[..] else { return 0 };
     let written_first = written_first.clone();
     keys.sort_unstable();

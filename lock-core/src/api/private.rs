@@ -153,6 +153,15 @@ impl<T, E> Returned<'_, Result<T, E>> {
 }
 
 impl<F: IntoFuture> Returned<'_, F> {
+    pub fn kind(&self) -> FutureOutput<F> {
+        FutureOutput(PhantomData)
+    }
+}
+
+/// Apart from [`Returned`], or the compiler would advise calling the method of [`AnyOutput`] instead.
+pub struct FutureOutput<F>(PhantomData<F>);
+
+impl<F> FutureOutput<F> {
     pub fn refuse_a_future(&self)
     where
         F: NotAFuture,
@@ -165,6 +174,10 @@ pub struct AnyOutput;
 impl AnyOutput {
     pub fn succeeded(&self) -> bool {
         true
+    }
+
+    pub fn kind(&self) -> Self {
+        Self
     }
 
     pub fn refuse_a_future(&self) {}

@@ -26,7 +26,7 @@ const WINDOW_GROWTH: usize = 8;
 /// All that a call asks for, checked.
 pub(crate) struct Order {
     /// Sorted and distinct: from 1 to `MAX_KEYS`.
-    pub keys: SmallVec<[Arc<str>; 1]>,
+    pub keys: SmallVec<Arc<str>, 1>,
     /// Where in `keys` the first key written is.
     pub first: usize,
     pub terms: Terms,
@@ -166,7 +166,7 @@ impl Attempt<'_> {
     /// Only ever waits for a key while holding none that sorts after it, so calls cannot
     /// deadlock. Between waits it tries a window of keys at once, keeping those up to the
     /// first that is taken.
-    async fn take_keys(&mut self) -> Result<SmallVec<[HeldKey; 1]>, Denial> {
+    async fn take_keys(&mut self) -> Result<SmallVec<HeldKey, 1>, Denial> {
         let Order { keys, terms, .. } = self.order;
         for key in keys {
             if let Some(held) = self.held_by_enclosing_call(key) {

@@ -37,7 +37,7 @@ impl HeldKey {
 pub(crate) struct Frame {
     pub driver: Arc<Driver>,
     /// Sorted; never empty.
-    keys: SmallVec<[HeldKey; 1]>,
+    keys: SmallVec<HeldKey, 1>,
     /// Where in `keys` the first key written is.
     first: u16,
     enclosing: Option<Arc<Self>>,
@@ -49,7 +49,7 @@ pub(crate) struct Frame {
 impl Frame {
     pub(super) fn new(
         driver: Arc<Driver>,
-        keys: SmallVec<[HeldKey; 1]>,
+        keys: SmallVec<HeldKey, 1>,
         first: u16,
         enclosing: Option<Arc<Self>>,
     ) -> Arc<Self> {

@@ -21,7 +21,7 @@ enum Progress {
 /// Dropping them gives each one up.
 pub(super) struct Seats {
     pub driver: Arc<Driver>,
-    pub seats: SmallVec<[Arc<Seat>; 1]>,
+    pub seats: SmallVec<Arc<Seat>, 1>,
     /// For the keys that an enclosing call holds.
     pub passes: ThinVec<Pass>,
     progress: Progress,

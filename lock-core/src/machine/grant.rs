@@ -31,7 +31,7 @@ pub(super) struct Grant {
     /// A call on this grant's terms.
     sponsor: Arc<Seat>,
     /// The calls that hold it, or have been offered it.
-    users: SmallVec<[Arc<Seat>; 1]>,
+    users: SmallVec<Arc<Seat>, 1>,
     state: State,
     validity: Validity,
     turn: Turn,

@@ -97,7 +97,7 @@ pub(super) struct SeatState {
     pub patience: Patience,
     /// A bid was opened for it. It would wait for that answer anyway, so it needs no timer yet.
     pub awaits_first_answer: bool,
-    wakers: SmallVec<[(WatcherId, Waker); 1]>,
+    wakers: SmallVec<(WatcherId, Waker), 1>,
 }
 
 impl SeatState {

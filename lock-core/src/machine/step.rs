@@ -43,8 +43,8 @@ pub(crate) enum Admission {
 /// What the driver is to do once the key is unlocked.
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
-    pub requests: SmallVec<[Request; 2]>,
-    pub wakers: SmallVec<[Waker; 2]>,
+    pub requests: SmallVec<Request, 2>,
+    pub wakers: SmallVec<Waker, 2>,
     pub notices: Vec<Notice>,
 }
 

@@ -26,7 +26,7 @@ struct Hold {
 #[derive(Debug)]
 pub(super) struct Record {
     pub key: HashedKey,
-    holds: SmallVec<[Hold; 1]>,
+    holds: SmallVec<Hold, 1>,
     queue: VecDeque<(Owner, Mode)>,
     marker: Option<(Moment, Stored)>,
     /// How many test guards make it look held by another process.

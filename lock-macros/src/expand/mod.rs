@@ -78,7 +78,8 @@ impl Expansion<'_> {
             Shape::Blocking => {
                 // Without `or_else` the output is a `Result`, so it is no future.
                 let refuse_a_future = options.or_else.as_ref().map(|_| {
-                    quote_spanned!(generated_at(output.span())=> #krate::__private::Returned(output).refuse_a_future();)
+                    let span = generated_at(output.span());
+                    quote_spanned!(span=> #krate::__private::Returned(output).kind().refuse_a_future();)
                 });
                 quote_spanned!(span=>
                     #or_else

@@ -32,7 +32,7 @@ async fn inspect_names_the_holder(store: &Store) {
     let call = Call::holding(store.here.lock("k").ttl(secs(20))).await;
     first_renewal(&store.there, "k").await;
     let info = store.there.inspect("k").await.unwrap();
-    let holder = assert_matches!(&info.holders[..], [holder] => holder);
+    let [holder] = &info.holders[..] else { panic!("{info:?}") };
     assert_eq!((holder.pid, holder.token), (std::process::id(), Some(call.lease().token())));
     assert_eq!((holder.mode, holder.state), (Mode::Exclusive, HolderState::Held));
     assert!(!holder.host.is_empty());

@@ -158,7 +158,8 @@ async fn revoke_is_unavailable_while_a_frozen_holder_has_not_recorded_its_token(
             break;
         }
     }
-    let error = assert_matches!(outcome, Err(error @ LockError::Unavailable { .. }) => error);
+    let error = outcome.unwrap_err();
+    assert_matches!(error, LockError::Unavailable { .. });
     assert_says(&error, "recorded its token");
 }
 

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-pub use assert_matches::assert_matches;
 pub use call::Call;
 pub use lock_core::{LockError, Locker, OnLost, distributed_lock};
 pub use lock_test_support::{PATIENCE, Server, wait_until};
+pub use std::assert_matches;
 pub use store::{Store, Topology};
 pub use tokio::time::{Instant, sleep};
 pub use worker::Worker;

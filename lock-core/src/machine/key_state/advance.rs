@@ -77,7 +77,7 @@ impl KeyState {
         if self.grants.iter().all(Grant::is_in_use) {
             return;
         }
-        let unused = self.grants.drain_filter(|grant| !grant.is_in_use());
+        let unused = self.grants.extract_if(.., |grant| !grant.is_in_use());
         self.releases.extend(unused.map(|grant| grant.retire(now)));
     }
 

@@ -28,7 +28,7 @@ pub(crate) struct KeyState {
     /// Single attempts at further permits, so that a semaphore fills in a few round trips.
     /// There is no `bid` meanwhile: they could take its permits and have it refused.
     spare_bids: ThinVec<Bid>,
-    grants: SmallVec<[Grant; 1]>,
+    grants: SmallVec<Grant, 1>,
     releases: ThinVec<Release>,
 }
 

@@ -1,4 +1,4 @@
-use assert_matches::assert_matches;
+use std::assert_matches;
 
 use super::rig::*;
 use crate::machine::{LeaseState, Refusal, WaitState};

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use assert_matches::assert_matches;
+use std::assert_matches;
 
 use super::rig::*;
 use crate::machine::{Ending, Found, Refusal};

@@ -1,5 +1,5 @@
-use assert_matches::assert_matches;
 use proptest::prelude::*;
+use std::assert_matches;
 
 use super::rig::*;
 use crate::machine::{Admission, Ids, Loss, Refusal, WaitState};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use super::view::{Listing, Liveness, ReplicaStatus, View};
+use super::view::{Listing, Liveness, ONLY_SLOT, ReplicaStatus, View};
 use crate::redis::config::Address;
 use crate::redis::wire::faults::{self, read as reply};
 use crate::store::Fault;
@@ -80,7 +80,7 @@ pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Faul
         primaries: vec![Listing {
             address,
             epoch: number(&master, "config-epoch")?,
-            slots: vec![0..=0],
+            slots: vec![ONLY_SLOT],
             liveness,
             replicas,
         }],

@@ -11,6 +11,9 @@ use crate::store::Moment;
 /// An answer counts for this long.
 pub(super) const VIEW_LIFE: Duration = Duration::from_secs(1);
 
+/// Outside a cluster, every key is in slot 0.
+pub(super) const ONLY_SLOT: RangeInclusive<u16> = 0..=0;
+
 /// What one server thinks of one primary.
 #[derive(Debug)]
 pub(super) struct Listing {
@@ -117,7 +120,7 @@ mod tests {
         let listing = Listing {
             address: address.clone(),
             epoch: 1,
-            slots: vec![0..=0],
+            slots: vec![ONLY_SLOT],
             liveness: Liveness::Heard(Duration::ZERO),
             replicas: ReplicaStatus::None,
         };

@@ -30,7 +30,7 @@ pub(crate) enum Shape {
 /// Jobs in the order sent, and how they divide into runs.
 pub(crate) struct Batch {
     pub jobs: Vec<Job>,
-    pub runs: SmallVec<[(Shape, usize); 4]>,
+    pub runs: SmallVec<(Shape, usize), 4>,
     pub stamp: Stamp,
     pub weight: usize,
 }
