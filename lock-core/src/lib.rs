@@ -62,7 +62,7 @@ pub use crate::api::kind;
 pub use crate::api::lease::Lease;
 pub use crate::api::lock::Lock;
 pub use crate::api::locker::Locker;
-pub use crate::redis::Credentials;
+pub use crate::redis::{Credentials, TlsVerify};
 pub use crate::store::{Foreign, Holder, HolderState, LockInfo, Mode, OnLost, Waiter};
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use crate::driver::{Driver, System, Timekeeper, block_on};
 use crate::redis::{Dialer, Login, Network, RedisStore, Settings, Tcp};
 use crate::store::Platform;
-use crate::{Credentials, LockError, Locker};
+use crate::{Credentials, LockError, Locker, TlsVerify};
 
 /// The settings of a Redis [`Locker`]. Each method overrides the URL query parameter of the
 /// same name.
@@ -58,6 +58,21 @@ impl Builder {
         self.set(|settings| settings.max_waiters = limit)
     }
 
+    /// How long a server that owes an answer may send nothing before its connection counts as broken; 1 s by
+    /// default. Each step of connecting gets twice as long.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set(|settings| settings.timeout = timeout)
+    }
+
+    /// Connects to `reachable` wherever a cluster or Sentinel names `announced`, as is needed behind NAT or
+    /// Docker. Each is `host:port`, or a host alone for all its ports. Call it once for each address.
+    pub fn address_map(self, announced: &str, reachable: &str) -> Self {
+        Self(self.0.and_then(|mut settings| {
+            settings.address_map.add(announced, reachable).map_err(LockError::invalid)?;
+            Ok(settings)
+        }))
+    }
+
     /// Asks `provider` for credentials at each new connection, so that they can rotate. It runs
     /// on a tokio runtime of the library's, which all providers share.
     pub fn credentials<F, E>(self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
@@ -77,15 +92,26 @@ impl Builder {
 
     /// Trusts the certificates in this PEM file instead of the system's roots.
     pub fn tls_ca(self, certificates: impl Into<PathBuf>) -> Self {
-        self.set(|settings| settings.tls_files.ca = Some(certificates.into()))
+        self.set(|settings| settings.tls.ca = Some(certificates.into()))
+    }
+
+    /// The name that every server's certificate must have. By default that is the host that is dialled or,
+    /// for an address that a cluster or Sentinel announces, any host in the URL.
+    pub fn tls_server_name(self, name: impl Into<String>) -> Self {
+        self.set(|settings| settings.tls.server_name = Some(name.into()))
+    }
+
+    /// How much of a server's certificate is checked; all of it by default.
+    pub fn tls_verify(self, verify: TlsVerify) -> Self {
+        self.set(|settings| settings.tls.verify = verify)
     }
 
     /// Presents a client certificate, from PEM files that are read at each new connection.
     /// The URL parameters are `tls_cert` and `tls_key`.
     pub fn tls_identity(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         self.set(|settings| {
-            settings.tls_files.cert = Some(certificate.into());
-            settings.tls_files.key = Some(key.into());
+            settings.tls.cert = Some(certificate.into());
+            settings.tls.key = Some(key.into());
         })
     }
 
@@ -94,7 +120,7 @@ impl Builder {
     /// # Errors
     ///
     /// [`LockError::Invalid`] for a bad URL or setting, wrong credentials or a server that may
-    /// evict; [`LockError::Unavailable`] if no server answers within 2 s.
+    /// evict; [`LockError::Unavailable`] if no server answers within twice the [`timeout`](Self::timeout).
     pub async fn connect(self) -> Result<Locker, LockError> {
         let locker = self.start()?;
         locker.driver.store.check().await.map_err(LockError::failed)?;
@@ -112,7 +138,8 @@ impl Builder {
 
     /// A locker that connects in the background.
     pub(crate) fn start(self) -> Result<Locker, LockError> {
-        self.start_on(System::on_real_time().map_err(LockError::failed)?, Arc::new(Tcp))
+        let platform = System::on_real_time().map_err(LockError::failed)?;
+        self.start_on(platform.clone(), Arc::new(Tcp(platform)))
     }
 
     pub(crate) fn start_on(self, platform: Arc<dyn Platform>, network: Arc<dyn Network>) -> Result<Locker, LockError> {

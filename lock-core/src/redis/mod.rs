@@ -19,7 +19,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use self::admin::Admin;
-pub use self::config::Credentials;
+pub use self::config::{Credentials, TlsVerify};
 pub(crate) use self::config::{Login, Settings};
 use self::conn::Shared;
 pub(crate) use self::conn::{Dialer, Tcp};

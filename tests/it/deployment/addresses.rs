@@ -1,6 +1,6 @@
 //! Sockets, databases, IPv6, and URLs of the wrong kind.
 
-use lock_test_support::Sentinel;
+use lock_test_support::{Proxy, Sentinel};
 
 use super::*;
 use crate::topology::{patient_cluster, patient_sentinels};
@@ -86,4 +86,55 @@ async fn a_url_of_the_wrong_kind_says_which_to_use() {
         assert_invalid(&url, cause).await;
     }
     assert_says(&Locker::connect(set.replicas()[0].url()).await.unwrap_err(), "replica");
+}
+
+#[tokio::test]
+async fn an_applications_own_url_works() {
+    let server = Server::config().set("unixsocket redis.sock").password("p/w=").start();
+    let (address, socket) = (server.address(), server.dir().join("redis.sock"));
+    for url in [
+        format!("redis://:p%2Fw=@{address}/?protocol=resp3"),
+        format!("unix://{}?pass=p%2Fw=&protocol=resp2", socket.display()),
+        format!("{address},password=p/w=,ssl=False,abortConnect=False"),
+    ] {
+        take_promptly(&connect(url).await, "k").await;
+    }
+}
+
+#[tokio::test]
+async fn an_announced_address_that_cannot_be_reached_is_explained_and_can_be_mapped() {
+    let (primary, gone) = (Server::start(), Server::start());
+    gone.kill();
+    let monitor = format!("sentinel monitor main 127.0.0.1 {} 1", gone.port());
+    let sentinel = Server::config().set(monitor).start_sentinel();
+    let url = format!("redis+sentinel://{}/main", sentinel.address());
+    let error = Locker::connect(&url).await.unwrap_err();
+    assert_says(&error, &format!("announced by the Sentinels at {}", sentinel.address()));
+    assert_says(&error, "address_map");
+
+    let (announced, reachable) = (gone.address().to_string(), primary.address().to_string());
+    take_promptly(&connect(format!("{url}?address_map={announced}={reachable}")).await, "k").await;
+    take_promptly(&Locker::builder(&url).address_map(&announced, &reachable).connect().await.unwrap(), "k").await;
+    assert_says(&Locker::builder(&url).address_map("a", "b:c").connect().await.unwrap_err(), "address_map");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_node_of_a_cluster_is_reached_through_its_mapping() {
+    let cluster = patient_cluster(0, Server::config());
+    let proxies: Vec<_> = cluster.nodes().iter().map(|node| Proxy::to(node.port())).collect();
+    let pair = |(node, proxy): (&Server, &Proxy)| format!("{}=127.0.0.1:{}", node.address(), proxy.port());
+    let map: Vec<_> = cluster.nodes().iter().zip(&proxies).map(pair).collect();
+    let locker =
+        connect(format!("redis+cluster://127.0.0.1:{}?address_map={}", proxies[0].port(), map.join(","))).await;
+    let (sets, seen) = std::sync::mpsc::channel();
+    for proxy in &proxies {
+        let sets = sets.clone();
+        proxy.watch(move |request, _| {
+            if request.is("SET") {
+                sets.send(()).unwrap();
+            }
+        });
+    }
+    locker.lock_all(["{a}", "{b}", "{c}"]).wait(PROMPTLY).run(token()).await.unwrap();
+    assert_eq!(seen.try_iter().count(), 3);
 }

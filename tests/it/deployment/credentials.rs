@@ -74,9 +74,26 @@ async fn a_password_file_is_read_at_each_connection() {
     let locker = connect(&url).await;
     let holder = Call::holding(locker.lock("held")).await;
     rotate(&server);
-    assert_says(&locker.lock("k").wait(PROMPTLY).run(forbidden()).await.unwrap_err(), "password");
+    assert_says(&locker.lock("k").wait(SHORT_TTL).run(forbidden()).await.unwrap_err(), "password");
 
     fs::write(&file, "second\r\n").unwrap();
     holder.finish().await.unwrap();
     take_promptly(&locker, "k").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_waiter_outlasts_a_password_file_that_is_missing_or_wrong_across_a_reconnection() {
+    let server = Server::config().password("admin").set(APP_ONLY).start();
+    let file = server.dir().join("password");
+    fs::write(&file, "first").unwrap();
+    let locker = connect(format!("redis://app@{}?password_file={}", server.address(), file.display())).await;
+
+    fs::remove_file(&file).unwrap();
+    rotate(&server);
+    let waiter = Call::start(locker.lock("k").wait_forever()).await;
+    waiter.stays_out().await;
+    fs::write(&file, "first").unwrap();
+    waiter.stays_out().await;
+    fs::write(&file, "second").unwrap();
+    waiter.finish().await.unwrap();
 }

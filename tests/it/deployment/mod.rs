@@ -3,6 +3,7 @@
 mod acl;
 mod addresses;
 mod credentials;
+mod links;
 mod servers;
 mod tls;
 

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use lock_core::TlsVerify;
 use lock_test_support::{Cluster, Sentinel, ServerConfig};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
@@ -100,9 +101,78 @@ async fn system_roots_are_trusted_and_the_default_crypto_provider_is_left_alone(
 async fn a_certificate_of_another_authority_or_name_is_refused() {
     let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
     let stranger = theirs.serve(HOST, "", ServerConfig::start);
-    assert_invalid(&ours.url("", &stranger, ""), "tls_ca").await;
+    for advice in ["tls_ca", "tls_verify=none"] {
+        assert_invalid(&ours.url("", &stranger, ""), advice).await;
+    }
+    assert_invalid(&(ours.url("", &stranger, "") + "&tls_verify=ca"), "UnknownIssuer").await;
     let misnamed = ours.serve("other.invalid", "", ServerConfig::start);
     assert_invalid(&ours.url("", &misnamed, ""), "not valid for name").await;
+    assert_invalid(&ours.url("", &misnamed, ""), "tls_server_name").await;
+}
+
+#[tokio::test]
+async fn a_certificate_is_checked_only_as_far_as_the_settings_say() {
+    let authority = Authority::new("ours");
+    let misnamed = authority.serve("other.invalid", "", ServerConfig::start);
+    let url = authority.url("", &misnamed, "");
+    for url in [
+        format!("{url}&tls_server_name=other.invalid"),
+        format!("{url}&tls_verify=ca"),
+        format!("{}/#insecure", misnamed.url()),
+        format!("{}?tls_verify=none", misnamed.url()),
+        format!("{},ssl=True,sslHost=other.invalid,tls_ca={}", misnamed.address(), authority.root().display()),
+    ] {
+        take_promptly(&connect(url).await, "k").await;
+    }
+    Locker::builder(&url).tls_server_name("other.invalid").connect().await.unwrap();
+    Locker::builder(&url).tls_verify(TlsVerify::Ca).connect().await.unwrap();
+
+    let named = authority.serve(HOST, "", ServerConfig::start);
+    let url = authority.url("", &named, "");
+    assert_invalid(&format!("{url}&tls_server_name=other.invalid"), "not valid for name").await;
+    assert_invalid(&format!("{url}&tls_server_name=no name"), "tls_server_name").await;
+}
+
+/// A server whose certificate is its own authority and names nothing, as `openssl req -x509` makes it.
+fn self_signed(dir: &TempDir, name: &str, last_year: i32) -> (Server, PathBuf) {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    let key = new_key();
+    let [certificate_file, key_file] = ["crt", "key"].map(|kind| dir.path().join(format!("{name}.{kind}")));
+    fs::write(&certificate_file, params.self_signed(&key).unwrap().pem()).unwrap();
+    fs::write(&key_file, key.serialize_pem()).unwrap();
+    let config = Server::config().tls(&certificate_file, &certificate_file, &key_file).set("tls-auth-clients no");
+    (config.start(), certificate_file)
+}
+
+#[tokio::test]
+async fn a_servers_own_certificate_in_tls_ca_is_trusted_until_it_expires() {
+    let dir = TempDir::new().unwrap();
+    let url = |server: &Server, trusted: &PathBuf| format!("{}?tls_ca={}", server.url(), trusted.display());
+    let (server, certificate) = self_signed(&dir, "ours", 4000);
+    take_promptly(&connect(url(&server, &certificate)).await, "k").await;
+
+    let (stranger, _) = self_signed(&dir, "theirs", 4000);
+    assert_invalid(&url(&stranger, &certificate), "tls_ca").await;
+    let (expired, certificate) = self_signed(&dir, "old", 2001);
+    assert_invalid(&url(&expired, &certificate), "expired").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_announced_address_is_checked_against_the_urls_host() {
+    let authority = Authority::new("ours");
+    let config = authority.config("localhost").set("cluster-enabled yes");
+    let nodes = [config.start(), config.start()];
+    join(&nodes[0], &nodes[1], HOST, nodes[1].port());
+    use_every_mode(&authority.trusted_at(&format!("rediss+cluster://localhost:{}", nodes[0].port()))).await;
+    assert!(nodes.iter().all(|node| times_run(node, "eval") > 0));
+
+    let primary = authority.serve("other.invalid", "", ServerConfig::start);
+    let monitor = format!("sentinel monitor main {HOST} {} 1", primary.port());
+    let sentinel = authority.serve("localhost", &monitor, ServerConfig::start_sentinel);
+    let url = authority.trusted_at(&format!("rediss+sentinel://localhost:{}/main", sentinel.port()));
+    assert_invalid(&url, "not valid for name").await;
 }
 
 #[tokio::test]

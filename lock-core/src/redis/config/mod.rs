@@ -1,17 +1,23 @@
 //! A Redis locker's settings. No `Debug` output here shows a password.
 
+mod address;
+mod connection_string;
+mod parameters;
 mod url;
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use crate::store::{DEFAULT_MAX_WAITERS, Fault};
+pub(crate) use self::address::{Address, AddressMap};
+use crate::store::{DEFAULT_MAX_WAITERS, Fault, SILENCE};
 
 const MAX_PREFIX_BYTES: usize = 256;
+const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_mins(10);
 
 /// The part of a key that a cluster hashes instead of the whole.
 pub(crate) fn hash_tag(key: &str) -> Option<&str> {
@@ -68,33 +74,6 @@ impl fmt::Debug for Login {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Address {
-    Tcp { host: String, port: u16 },
-    Unix(PathBuf),
-}
-
-impl Address {
-    /// Reads `host:port` as servers write it, where an IPv6 host has no brackets.
-    pub fn announced(host: &str, port: &str, announcer: &Self) -> Option<Self> {
-        let host = match (host, announcer) {
-            ("" | "?", Self::Tcp { host, .. }) => host,
-            _ => host.trim_matches(['[', ']']),
-        };
-        Some(Self::Tcp { host: host.to_owned(), port: port.parse().ok().filter(|port| *port != 0)? })
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } if host.contains(':') => write!(formatter, "[{}]:{port}", host.escape_debug()),
-            Self::Tcp { host, port } => write!(formatter, "{}:{port}", host.escape_debug()),
-            Self::Unix(path) => write!(formatter, "{path:?}"),
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Deployment {
     Standalone,
@@ -108,8 +87,22 @@ pub(crate) enum Transport {
     Tls,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct TlsFiles {
+/// How much of a server's TLS certificate is checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TlsVerify {
+    /// That a trusted authority has issued it, and that it names the server.
+    #[default]
+    Full,
+    /// Only that a trusted authority has issued it.
+    Ca,
+    /// Nothing. Traffic is encrypted, but anyone on the path can pose as the server.
+    None,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TlsSettings {
+    pub verify: TlsVerify,
+    pub server_name: Option<String>,
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
@@ -121,7 +114,10 @@ pub(crate) struct Settings {
     /// The server, the Sentinels, or some of the cluster's nodes.
     pub seeds: Vec<Address>,
     pub transport: Transport,
-    pub tls_files: TlsFiles,
+    pub tls: TlsSettings,
+    pub address_map: AddressMap,
+    /// How long a server may be silent while it owes an answer.
+    pub timeout: Duration,
     pub login: Login,
     pub sentinel_login: Login,
     pub database: u32,
@@ -139,7 +135,9 @@ impl Settings {
             deployment,
             seeds: Vec::new(),
             transport,
-            tls_files: TlsFiles::default(),
+            tls: TlsSettings::default(),
+            address_map: AddressMap::default(),
+            timeout: SILENCE,
             login: Login::Fixed(Credentials::default()),
             sentinel_login: Login::Fixed(Credentials::default()),
             database: 0,
@@ -152,17 +150,21 @@ impl Settings {
     }
 
     pub fn validate(&self) -> Result<(), &'static str> {
+        let TlsSettings { server_name, ca, cert, key, .. } = &self.tls;
+        let has_tls_settings = server_name.is_some() || ca.is_some() || cert.is_some() || key.is_some();
         if self.prefix.len() > MAX_PREFIX_BYTES {
             Err("prefix is longer than 256 bytes")
         } else if self.prefix.contains('{') && hash_tag(&self.prefix).is_none() {
             Err("a { in prefix must open a whole hash tag, as in {app}:")
         } else if self.max_waiters == 0 {
             Err("max_waiters must be at least 1; for calls that never queue, use wait = \"0s\"")
+        } else if !TIMEOUTS.contains(&self.timeout) {
+            Err("timeout must be from 100 ms to 10 minutes")
         } else if self.deployment == Deployment::Cluster && self.database != 0 {
             Err("a cluster has only database 0")
-        } else if self.transport == Transport::Plain && self.tls_files != TlsFiles::default() {
-            Err("tls_ca, tls_cert and tls_key need a rediss URL")
-        } else if self.tls_files.cert.is_some() != self.tls_files.key.is_some() {
+        } else if self.transport == Transport::Plain && has_tls_settings {
+            Err("tls_ca, tls_cert, tls_key and tls_server_name need a rediss URL")
+        } else if cert.is_some() != key.is_some() {
             Err("tls_cert and tls_key go together")
         } else {
             Ok(())

@@ -3,16 +3,13 @@
 //! A password with a stray `/`, `?` or `&` spills into the parts after it, so no message
 //! here quotes the URL.
 
-use std::str::FromStr;
-
 use percent_encoding::percent_decode_str;
 
-use super::{Address, Credentials, Deployment, Login, Settings, Transport};
+use super::parameters::{Draft, number};
+use super::{Address, Credentials, Deployment, Settings, TlsVerify, Transport, connection_string};
 
 const SCHEMES: &str =
     "the URL must start with redis://, rediss://, valkey://, redis+unix://, redis+sentinel:// or redis+cluster://";
-const PARAMETERS: &str = "prefix, allow_eviction, replica_acks, restart_grace, max_waiters, db, password_file, \
-                          sentinel_username, sentinel_password, tls_ca, tls_cert and tls_key";
 
 impl Settings {
     pub(crate) fn from_url(url: &str) -> Result<Self, String> {
@@ -20,6 +17,18 @@ impl Settings {
         // Some ways of setting a variable keep its quotes.
         let url =
             ['"', '\''].iter().find_map(|quote| url.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(url).trim();
+        if connection_string::is_one(url) {
+            return connection_string::parse(url);
+        }
+        if let Some(url) = url.strip_suffix("#insecure") {
+            let mut settings = Self::from_plain_url(url)?;
+            settings.tls.verify = TlsVerify::None;
+            return Ok(settings);
+        }
+        Self::from_plain_url(url)
+    }
+
+    fn from_plain_url(url: &str) -> Result<Self, String> {
         let (scheme, rest) = url.split_once("://").ok_or(SCHEMES)?;
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         parse(&scheme.to_ascii_lowercase(), authority, rest).map_err(|cause| {
@@ -29,7 +38,10 @@ impl Settings {
 }
 
 fn parse(scheme: &str, authority: &str, rest: &str) -> Result<Settings, String> {
-    let (family, form) = scheme.split_once('+').unwrap_or((scheme, ""));
+    let (family, form) = match scheme {
+        "unix" => ("redis", "unix"),
+        _ => scheme.split_once('+').unwrap_or((scheme, "")),
+    };
     let transport = match family {
         "redis" | "valkey" => Transport::Plain,
         "rediss" | "valkeys" if form != "unix" => Transport::Tls,
@@ -57,7 +69,7 @@ fn parse(scheme: &str, authority: &str, rest: &str) -> Result<Settings, String> 
         }
         settings.seeds = vec![Address::Unix(decode(path)?.into())];
     } else {
-        settings.seeds = hosts.split(',').map(|host| address(host.trim(), default_port)).collect::<Result<_, _>>()?;
+        settings.seeds = hosts.split(',').map(|host| Address::parse(host, default_port)).collect::<Result<_, _>>()?;
         settings.database =
             segments.next().map_or(Ok(0), |database| number("the database in the URL's path", database))?;
         if segments.next().is_some() {
@@ -68,76 +80,25 @@ fn parse(scheme: &str, authority: &str, rest: &str) -> Result<Settings, String> 
         return Err("several hosts need redis+sentinel:// or redis+cluster://".into());
     }
 
-    let (username, password) = match userinfo.split_once(':') {
-        Some((username, password)) => (decode(username)?, decode(password)?),
-        // As `redis-cli -u` reads it.
-        None if !query.contains("password_file") => (String::new(), decode(userinfo)?),
-        None => (decode(userinfo)?, String::new()),
+    let mut draft = Draft::new(settings);
+    draft.credentials = match userinfo.split_once(':') {
+        Some((username, password)) => Credentials::new(decode(username)?, decode(password)?),
+        // As `redis-cli -u` reads it, unless the password is elsewhere.
+        None if !query.split('&').any(|name| name.trim().starts_with("pass")) => {
+            Credentials::new("", decode(userinfo)?)
+        }
+        None => Credentials::new(decode(userinfo)?, ""),
     };
-    settings.login = Login::Fixed(Credentials::new(&username, password));
-    let mut sentinel = Credentials::default();
     for parameter in query.split('&').filter(|parameter| !parameter.trim().is_empty()) {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        let name = name.trim();
-        let value = decode(value.trim())?;
-        match name {
-            "prefix" => settings.prefix = value,
-            "allow_eviction" => settings.allow_eviction = flag(name, &value)?,
-            "replica_acks" => settings.replica_acks = Some(number(name, &value)?),
-            "restart_grace" => {
-                let grace = humantime::parse_duration(&value);
-                settings.restart_grace =
-                    grace.map_err(|_| "restart_grace must be a duration with a unit, such as 30s")?;
-            }
-            "max_waiters" => settings.max_waiters = number(name, &value)?,
-            "db" => settings.database = number(name, &value)?,
-            "password_file" => settings.login = Login::PasswordFile { username: username.clone(), path: value.into() },
-            "sentinel_username" => sentinel.username = value,
-            "sentinel_password" => sentinel.password = value,
-            "tls_ca" => settings.tls_files.ca = Some(value.into()),
-            "tls_cert" => settings.tls_files.cert = Some(value.into()),
-            "tls_key" => settings.tls_files.key = Some(value.into()),
-            _ if rest.contains('@') || !sentinel.password.is_empty() => {
-                return Err(format!("the URL has an unknown parameter; the known ones are {PARAMETERS}"));
-            }
-            _ => return Err(format!("the URL has an unknown parameter {name:?}; the known ones are {PARAMETERS}")),
-        }
+        draft.set(name.trim(), decode(value.trim())?)?;
     }
-    settings.sentinel_login = Login::Fixed(sentinel);
-    Ok(settings)
-}
-
-fn address(text: &str, default_port: u16) -> Result<Address, String> {
-    let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-        Some((host, "")) => (host, None),
-        Some((host, port)) => (host, Some(port.strip_prefix(':').unwrap_or_default())),
-        None if text.matches(':').count() > 1 => {
-            return Err("an IPv6 address in the URL needs brackets: [::1]:6379".into());
-        }
-        None => text.split_once(':').map_or((text, None), |(host, port)| (host, Some(port))),
-    };
-    if host.is_empty() || !host.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_' | ':')) {
-        return Err("the URL's host is missing, or is not a host name or an address".into());
-    }
-    let port = port.map_or(Some(default_port), |port| port.parse().ok().filter(|port| *port != 0));
-    Ok(Address::Tcp { host: host.to_owned(), port: port.ok_or("the URL's port must be a number from 1 to 65535")? })
+    Ok(draft.finish())
 }
 
 fn decode(text: &str) -> Result<String, String> {
     let decoded = percent_decode_str(text).decode_utf8();
     Ok(decoded.map_err(|_| "the URL has a percent-escape that is not UTF-8; write a literal % as %25")?.into_owned())
-}
-
-fn number<T: FromStr>(name: &str, value: &str) -> Result<T, String> {
-    value.parse().map_err(|_| format!("{name} must be a whole number"))
-}
-
-fn flag(name: &str, value: &str) -> Result<bool, String> {
-    match value.to_ascii_lowercase().as_str() {
-        "" | "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err(format!("{name} must be true or false")),
-    }
 }
 
 #[cfg(test)]
@@ -148,6 +109,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::redis::config::Login;
 
     fn tcp(host: &str, port: u16) -> Address {
         Address::Tcp { host: host.into(), port }
@@ -190,9 +152,48 @@ mod tests {
             ("redis://cache?prefx=a", "\"prefx\""),
             ("redis://cache?restart_grace=5", "with a unit"),
             ("redis://:pass/word@cache", "%2F"),
+            ("redis://cache?replicaAcks=1", "did you mean replica_acks?"),
+            ("redis://cache?timout=1s", "did you mean timeout?"),
+            ("redis://cache?bd=1", "did you mean db?"),
+            ("redis://cache?timeout=5", "with a unit"),
+            ("rediss://cache?tls_verify=off", "full, ca or none"),
+            ("rediss://cache?ssl_ciphers=RC4", "unknown TLS parameter"),
+            ("redis://cache?address_map=a:1", "announced=reachable"),
+            ("redis://cache?address_map=a:1=b:port", "in address_map, the port"),
+            ("cache,password=with,comma", "cannot have a comma"),
+            ("a,b,ssl=True", "several hosts"),
+            (",ssl=True", "host is missing"),
         ] {
             let error = Settings::from_url(url).unwrap_err();
             assert!(error.contains(cause), "{url}: {error}");
+        }
+    }
+
+    fn shown(url: &str) -> String {
+        let settings = Settings::from_url(url).unwrap_or_else(|cause| panic!("{url}: {cause}"));
+        let Login::Fixed(login) = &settings.login else { panic!("{url}") };
+        format!("{settings:?} {} {}", login.username, login.password)
+    }
+
+    #[test]
+    fn another_clients_url_reads_like_ours() {
+        for (theirs, ours) in [
+            ("redis://cache/?protocol=resp3", "redis://cache"),
+            ("redis://cache?socket_timeout=5&health_check_interval=30&max_retries=3&family=6", "redis://cache"),
+            ("unix:///run/redis.sock?db=1&user=app&pass=pw", "redis+unix://app:pw@/run/redis.sock?db=1"),
+            ("redis://app@cache?password=pw&database=2", "redis://app:pw@cache/2"),
+            ("rediss://cache:6380/#insecure", "rediss://cache:6380?tls_verify=none"),
+            ("rediss://cache?ssl_cert_reqs=CERT_NONE&ssl_check_hostname=false", "rediss://cache?tls_verify=none"),
+            ("rediss://cache?ssl_cert_reqs=required&skip_verify=false&ssl=false", "rediss://cache"),
+            (
+                "redis://cache?ssl=true&ssl_ca_certs=/ca&ssl_check_hostname=no",
+                "rediss://cache?tls_ca=/ca&tls_verify=ca",
+            ),
+            ("cache:6380,password=a/b+c%41=,ssl=True,abortConnect=False", "rediss://:a%2Fb+c%2541=@cache:6380"),
+            ("cache, ssl=true, sslHost=name, defaultDatabase=3,", "rediss://cache:6380/3?tls_server_name=name"),
+            ("a,b:5000,serviceName=main,prefix=app:", "redis+sentinel://a,b:5000/main?prefix=app:"),
+        ] {
+            assert_eq!(shown(theirs), shown(ours));
         }
     }
 
@@ -204,6 +205,12 @@ mod tests {
             let url = format!("redis://app:{}@cache", utf8_percent_encode(&password, NON_ALPHANUMERIC));
             let login = Settings::from_url(&url).unwrap().login;
             prop_assert!(matches!(login, Login::Fixed(login) if login.password == password));
+        }
+
+        #[test]
+        fn no_part_of_a_connection_strings_password_is_shown(password in "ZZZ([/?#@:&=,% ]{1,2}ZZZ){0,3}") {
+            let shown = format!("{:?}", Settings::from_url(&format!("cache,password={password},ssl=True")));
+            prop_assert!(!shown.contains("ZZZ"), "{}", shown);
         }
 
         #[test]

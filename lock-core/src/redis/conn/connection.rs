@@ -1,13 +1,15 @@
 //! One logged-in connection.
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Either, Fuse, join_all, select};
+use futures_util::future::{BoxFuture, Either, Fuse, join, join_all, select};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, Pipeline, ProtocolVersion, PushInfo, RedisConnectionInfo, RedisResult, Value};
 use tokio::sync::mpsc;
 
+use super::meter::Meter;
 use super::network::Stream;
 use crate::redis::config::Credentials;
 use crate::redis::wire::faults;
@@ -16,6 +18,7 @@ use crate::store::Fault;
 /// A connection that makes progress only while its owner polls it: it spawns no task.
 pub(crate) struct Connection {
     handle: MultiplexedConnection,
+    meter: Arc<Meter>,
     /// Reads and writes the stream. Ends when the connection does.
     pub io: Fuse<BoxFuture<'static, ()>>,
     /// `None` on a server without RESP3.
@@ -37,8 +40,7 @@ impl Connection {
     }
 
     pub async fn query(&mut self, commands: impl IntoIterator<Item = Cmd>) -> Result<Vec<Value>, Fault> {
-        let replies = self.send(pipeline(commands));
-        self.drive(replies).await.map_err(|error| faults::from_client(&error))
+        Ok(self.query_and_subscribe(commands, &[]).await?.0)
     }
 
     /// Waits for a push, and drops all that have come. Without RESP3 there never is one.
@@ -48,13 +50,25 @@ impl Connection {
         while pushes.try_recv().is_ok() {}
     }
 
-    /// Takes one round trip. Returns whether the server allows them all.
-    pub async fn subscribe(&mut self, channels: &[&str]) -> bool {
-        let replies = join_all(channels.iter().map(|&channel| {
+    /// A query, in one round trip with subscribing. Also returns whether the server allows all the channels.
+    pub async fn query_and_subscribe(
+        &mut self,
+        commands: impl IntoIterator<Item = Cmd>,
+        channels: &[&str],
+    ) -> Result<(Vec<Value>, bool), Fault> {
+        let has_pushes = self.pushes.is_some();
+        let subscriptions = join_all(channels.iter().filter(|_| has_pushes).map(|&channel| {
             let mut handle = self.handle.clone();
             async move { handle.subscribe(channel).await }
         }));
-        self.pushes.is_some() && self.drive(replies).await.iter().all(Result::is_ok)
+        let (replies, subscriptions) = self.drive(join(self.send(pipeline(commands)), subscriptions)).await;
+        let replies = replies.map_err(|error| faults::from_client(&error))?;
+        Ok((replies, has_pushes && subscriptions.iter().all(Result::is_ok)))
+    }
+
+    /// Whether anything has come since this was last asked, if only a part of a reply.
+    pub fn take_new_bytes(&self) -> bool {
+        self.meter.take_new_bytes()
     }
 }
 
@@ -68,6 +82,7 @@ pub(super) fn pipeline(commands: impl IntoIterator<Item = Cmd>) -> Pipeline {
 
 pub(super) async fn log_in(
     stream: Box<dyn Stream>,
+    meter: &Arc<Meter>,
     credentials: &Credentials,
     database: u32,
     protocol: ProtocolVersion,
@@ -88,6 +103,14 @@ pub(super) async fn log_in(
         config = config.set_push_sender(sender);
         pushes = Some(receiver);
     }
-    let (handle, io) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
-    Ok(Connection { handle, io: io.boxed().fuse(), pushes })
+    let (handle, io) = MultiplexedConnection::new_with_config(&info, meter.watch(stream), config).await?;
+    let mut connection = Connection { handle, meter: meter.clone(), io: io.boxed().fuse(), pushes };
+    if protocol == ProtocolVersion::RESP2 {
+        // That login may have sent nothing, and so not shown that a server is there. Any reply will do.
+        connection.drive(connection.send(pipeline([redis::cmd("PING")]))).await?;
+        if meter.opening_error().is_some_and(faults::is_full) {
+            return Err(std::io::Error::from(std::io::ErrorKind::ConnectionRefused).into());
+        }
+    }
+    Ok(connection)
 }

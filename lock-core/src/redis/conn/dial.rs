@@ -2,36 +2,33 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use redis::{ErrorKind, ProtocolVersion, RedisError};
+use redis::{ErrorKind, ProtocolVersion};
 use tokio::sync::oneshot;
 
 use super::connection::{Connection, log_in};
+use super::meter::Meter;
 use super::network::{Network, Stream};
-use crate::redis::config::{Address, Credentials, Login, Settings, Transport};
+use crate::redis::config::{Address, AddressMap, Credentials, Deployment, Login, Settings, Transport};
 use crate::redis::wire::faults;
 use crate::store::{Executor, Fault, Platform};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Gives up on a server that does not answer.
-pub(crate) async fn in_time<T>(
-    platform: &dyn Platform,
-    work: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
-    match select(pin!(work), platform.sleep_until(platform.now() + CONNECT_TIMEOUT)).await {
-        Either::Left((result, _)) => result,
-        Either::Right(_) => Err(Fault::passing("no answer within 2 s; check the address, and whether it uses TLS")),
-    }
-}
 
 pub(crate) struct Dialer {
     platform: Arc<dyn Platform>,
     network: Arc<dyn Network>,
     #[cfg(feature = "tls")]
     tls: Option<Arc<super::tls::Tls>>,
+    seeds: Vec<Address>,
+    /// Who names any address that is not a seed.
+    announcer: &'static str,
+    address_map: AddressMap,
+    /// For each step by itself, so that a distant server is not taken for a silent one.
+    step_timeout: Duration,
+    /// From then on, files and credentials that fail are taken to be in the middle of a rotation.
+    has_connected: AtomicBool,
 }
 
 impl Dialer {
@@ -44,8 +41,25 @@ impl Dialer {
             platform,
             network,
             #[cfg(feature = "tls")]
-            tls: wants_tls.then(|| super::tls::Tls::new(&settings.tls_files)).transpose()?.map(Arc::new),
+            tls: wants_tls.then(|| super::tls::Tls::new(&settings.tls)).transpose()?.map(Arc::new),
+            seeds: settings.seeds.clone(),
+            announcer: if settings.deployment == Deployment::Cluster { "the cluster" } else { "the Sentinels" },
+            address_map: settings.address_map.clone(),
+            step_timeout: settings.timeout * 2,
+            has_connected: AtomicBool::new(false),
         })
+    }
+
+    /// Gives up on a server that does not answer.
+    pub async fn in_time<T>(&self, step: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        self.within_a_step(step, "no answer", "for a slow or distant server, raise timeout").await?
+    }
+
+    async fn within_a_step<T>(&self, step: impl Future<Output = T>, cause: &str, advice: &str) -> Result<T, Fault> {
+        match select(pin!(step), self.platform.sleep_until(self.platform.now() + self.step_timeout)).await {
+            Either::Left((result, _)) => Ok(result),
+            Either::Right(_) => Err(Fault::passing(format!("{cause} within {:?}; {advice}", self.step_timeout))),
+        }
     }
 
     /// Runs work that may block or panic away from this thread, which may be the one that renews.
@@ -62,34 +76,68 @@ impl Dialer {
             drop(sender.send(done));
         };
         self.platform.spawn(Executor::UserCode, Box::pin(task));
-        result.await.unwrap_or_else(|_| Err(Fault::passing("getting the credentials panicked, or could not start")))
+        match self.within_a_step(result, "no credentials", "check their provider or file, or raise timeout").await? {
+            Ok(done) => done.map_err(|fault| self.during_a_rotation(fault)),
+            Err(_) => Err(Fault::passing("getting the credentials panicked, or could not start")),
+        }
     }
 
-    async fn credentials(&self, login: &Login) -> Result<Credentials, Fault> {
-        match login.clone() {
-            Login::Fixed(credentials) => Ok(credentials),
-            login => self.aside(async move { login.credentials().await }).await,
+    fn during_a_rotation(&self, fault: Fault) -> Fault {
+        match fault {
+            Fault::Lasting(cause) if self.has_connected.load(Ordering::Relaxed) => Fault::Passing(cause),
+            fault => fault,
         }
     }
 
     pub async fn dial(&self, address: &Address, login: &Login, database: u32) -> Result<Connection, Fault> {
-        let credentials = self.credentials(login).await?;
-        let mut result = log_in(self.open(address).await?, &credentials, database, ProtocolVersion::RESP3).await;
-        let is_unanswered = |error: &RedisError| matches!(error.kind(), ErrorKind::Io | ErrorKind::Parse);
-        // Servers refuse HELLO in many words. If the cause is another, RESP2 meets it too.
-        if result.as_ref().is_err_and(|error| !is_unanswered(error)) {
-            result = log_in(self.open(address).await?, &credentials, database, ProtocolVersion::RESP2).await;
-            // Unless it has passed meanwhile, which must not leave the connection without pushes.
-            if result.is_ok()
-                && let Ok(stream) = self.open(address).await
-            {
-                result = log_in(stream, &credentials, database, ProtocolVersion::RESP3).await.or(result);
-            }
+        if let Login::Fixed(credentials) = login {
+            return self.negotiate(address, credentials, database).await;
         }
-        result.map_err(|error| match faults::from_client(&error) {
-            fault if is_unanswered(&error) => Fault::passing(format!("{}; {}", fault.cause(), self.advice())),
-            fault => fault,
-        })
+        let login = login.clone();
+        let credentials = self.aside(async move { login.credentials().await }).await?;
+        self.negotiate(address, &credentials, database).await.map_err(|fault| self.during_a_rotation(fault))
+    }
+
+    /// A primary has accepted the credentials and files as they were.
+    pub fn note_success(&self) {
+        self.has_connected.store(true, Ordering::Relaxed);
+    }
+
+    async fn negotiate(
+        &self,
+        address: &Address,
+        credentials: &Credentials,
+        database: u32,
+    ) -> Result<Connection, Fault> {
+        let attempt = |protocol| self.try_login(address, credentials, database, protocol);
+        if let Ok(connection) = attempt(ProtocolVersion::RESP3).await? {
+            return Ok(connection);
+        }
+        // Servers refuse HELLO in many words, and proxies by hanging up. If the cause is another, RESP2 meets it too.
+        let without_pushes = attempt(ProtocolVersion::RESP2).await??;
+        // Unless it has passed meanwhile, which must not leave the connection without pushes.
+        Ok(attempt(ProtocolVersion::RESP3).await.flatten().unwrap_or(without_pushes))
+    }
+
+    /// The outer error is for a server that was not reached, the inner for one that did not let the client in.
+    async fn try_login(
+        &self,
+        address: &Address,
+        credentials: &Credentials,
+        database: u32,
+        protocol: ProtocolVersion,
+    ) -> Result<Result<Connection, Fault>, Fault> {
+        let stream = self.open(address).await?;
+        let meter = Arc::new(Meter::default());
+        let login = log_in(stream, &meter, credentials, database, protocol);
+        let result = self.in_time(async { Ok(login.await) }).await?;
+        Ok(result.map_err(|error| match (error.kind(), meter.opening_error()) {
+            (ErrorKind::Io | ErrorKind::Parse, Some(reason)) => faults::from_text(reason),
+            (ErrorKind::Io | ErrorKind::Parse, None) => {
+                Fault::passing(format!("{}; {}", faults::from_client(&error).cause(), self.advice()))
+            }
+            _ => faults::from_client(&error),
+        }))
     }
 
     /// What to check when a server hangs up before it has said anything.
@@ -102,21 +150,47 @@ impl Dialer {
     }
 
     async fn open(&self, address: &Address) -> Result<Box<dyn Stream>, Fault> {
+        let reachable = self.address_map.reachable(address);
+        let socket = self.within_a_step(self.open_socket(&reachable), "no connection", "check the address").await;
+        let socket = socket.flatten().map_err(|fault| self.say_whose_address(fault, address, &reachable))?;
+        #[cfg(feature = "tls")]
+        if let Some(tls) = self.tls.clone() {
+            // What a cluster or Sentinel announces is often an IP address, which certificates seldom name.
+            let seeds = self.seeds.iter().filter(|_| !self.seeds.contains(address));
+            let hosts = [address, &reachable].into_iter().chain(seeds).filter_map(Address::host);
+            let hosts: Vec<_> = hosts.map(str::to_owned).collect();
+            let client = self.aside(async move { tls.client(&hosts) }).await?;
+            let advice = "check that the server uses TLS on this port";
+            return Ok(Box::new(self.within_a_step(client.connect(socket), "no TLS handshake", advice).await??));
+        }
+        Ok(socket)
+    }
+
+    async fn open_socket(&self, address: &Address) -> Result<Box<dyn Stream>, Fault> {
         let unreachable = |error| Fault::passing(format!("cannot connect: {error}"));
         match address {
-            Address::Tcp { host, port } => {
-                let socket = self.network.connect(host, *port).await.map_err(unreachable)?;
-                #[cfg(feature = "tls")]
-                if let Some(tls) = self.tls.clone() {
-                    let config = self.aside(async move { tls.config() }).await?;
-                    return Ok(Box::new(super::tls::connect(config, host, socket).await?));
-                }
-                Ok(socket)
-            }
+            Address::Tcp { host, port } => self.network.connect(host, *port).await.map_err(unreachable),
             #[cfg(unix)]
             Address::Unix(path) => Ok(Box::new(tokio::net::UnixStream::connect(path).await.map_err(unreachable)?)),
             #[cfg(not(unix))]
             Address::Unix(_) => Err(Fault::lasting("this system has no Unix sockets")),
+        }
+    }
+
+    /// Explains an address that the user has not typed.
+    fn say_whose_address(&self, fault: Fault, address: &Address, reachable: &Address) -> Fault {
+        let cause = fault.cause();
+        if reachable != address {
+            Fault::passing(format!("{cause} (at {reachable}, by address_map)"))
+        } else if self.seeds.contains(address) {
+            fault
+        } else {
+            let seeds: Vec<_> = self.seeds.iter().map(Address::to_string).collect();
+            Fault::passing(format!(
+                "{cause} (announced by {} at {}; if that server is up, give its reachable address in address_map)",
+                self.announcer,
+                seeds.join(", ")
+            ))
         }
     }
 }

@@ -1,10 +1,13 @@
 //! The connections to one server. Which server that is, is for `topology` to say.
 
 mod acks;
+#[cfg(feature = "tls")]
+mod certificate;
 mod connection;
 mod dial;
 mod link;
 mod mailbox;
+mod meter;
 mod network;
 mod node;
 mod server;
@@ -14,7 +17,7 @@ mod shared;
 mod tls;
 
 pub(crate) use self::connection::Connection;
-pub(crate) use self::dial::{Dialer, in_time};
+pub(crate) use self::dial::Dialer;
 pub(crate) use self::network::Tcp;
 pub use self::network::{Network, Stream};
 pub(crate) use self::node::Node;

@@ -12,7 +12,6 @@ use tokio::sync::oneshot;
 
 use super::acks::{self, Acks, Checks};
 use super::connection::{self, Connection};
-use super::dial;
 use super::mailbox::Mailbox;
 use super::server::Server;
 use super::shared::Shared;
@@ -23,7 +22,7 @@ use crate::redis::wire::batch::{Batch, Encoder};
 use crate::redis::wire::faults;
 use crate::redis::wire::job::Job;
 use crate::redis::wire::replies::{self, Next};
-use crate::store::{Action, BEAT, Events, Fault, Lane, Moment, Reach, SILENCE, ServerNews};
+use crate::store::{Action, BEAT, Events, Fault, Lane, Moment, Reach, ServerNews};
 
 /// Many small batches in flight keep the client and the server working at the same time.
 const DEPTH: usize = 16;
@@ -31,7 +30,6 @@ const BATCH_JOBS: usize = 128;
 /// Larger, to share a WAIT, yet within the argument limits of Lua and of hosted servers.
 const ACKNOWLEDGED_BATCH_JOBS: usize = 512;
 const MAX_BYTES_IN_FLIGHT: usize = 512 << 10;
-const SILENT_BEATS: u32 = (SILENCE.as_millis() / BEAT.as_millis()) as u32;
 
 enum Sent {
     Batch(Batch, Checks),
@@ -51,46 +49,45 @@ pub(super) struct Session<'a> {
     promotions: u32,
     /// It has just let other tasks run, and must now send.
     yielded: bool,
-    /// The beat at which the server last answered, or was first owed to.
+    /// The beat at which bytes last came from the server, or were first owed.
     heard_at: u32,
 }
 
 impl<'a> Session<'a> {
     pub async fn open(server: &'a Server, mailbox: &'a Mailbox, lane: Lane) -> Result<Self, Fault> {
         let shared = &*server.shared;
-        let Shared { settings, layout, platform, .. } = shared;
-        let opening = async {
-            let mut connection = shared.dialer.dial(&server.address, &settings.login, settings.database).await?;
-            let asked_at = platform.now();
-            let observe = |mut replies: Vec<Value>| {
-                let mut health = server.health.lock();
-                health.observe(replies.pop(), asked_at, platform.now()).map(|()| health.replication.promotions())
-            };
-            let was_denied = server.health.lock().is_info_denied();
-            let promotions = observe(connection.query([redis::cmd("INFO")]).await?)?;
-            if server.health.lock().is_info_denied() {
-                let probe = server.health.lock().probe();
-                observe(connection.query([probe]).await?)?;
-                if !was_denied {
-                    shared.report(&server.address, ServerNews::EvictionUnchecked);
-                }
-            }
-            // Each connection has a channel of its own, so that a wake-up arrives on the
-            // runtime that is waiting for it. Revocations come to the locker's channel, which all
-            // connections hear, since the one that won a hold may be the only one that is open.
-            let channel = [&*layout.channels, &layout.id].concat();
-            let listener = shared.next_listener();
-            let listens = connection.subscribe(&[&format!("{channel}{listener}"), &channel]).await;
-            Ok((connection, listens.then_some(listener), promotions))
+        let Shared { settings, layout, platform, dialer, .. } = shared;
+        let mut connection = dialer.dial(&server.address, &settings.login, settings.database).await?;
+        // Each connection has a channel of its own, so that a wake-up arrives on the
+        // runtime that is waiting for it. Revocations come to the locker's channel, which all
+        // connections hear, since the one that won a hold may be the only one that is open.
+        let lockers_channel = [&*layout.channels, &layout.id].concat();
+        let listener = shared.next_listener();
+        let channels = [&*format!("{lockers_channel}{listener}"), &lockers_channel];
+
+        let asked_at = platform.now();
+        let observe = |mut replies: Vec<Value>| {
+            let mut health = server.health.lock();
+            health.observe(replies.pop(), asked_at, platform.now()).map(|()| health.replication.promotions())
         };
-        let (connection, listener, promotions) = dial::in_time(&**platform, opening).await?;
+        let was_denied = server.health.lock().is_info_denied();
+        let (info, listens) = dialer.in_time(connection.query_and_subscribe([redis::cmd("INFO")], &channels)).await?;
+        let promotions = observe(info)?;
+        if server.health.lock().is_info_denied() {
+            let probe = server.health.lock().probe();
+            observe(dialer.in_time(connection.query([probe])).await?)?;
+            if !was_denied {
+                shared.report(&server.address, ServerNews::EvictionUnchecked);
+            }
+        }
+        dialer.note_success();
         Ok(Self {
             server,
             shared,
             mailbox,
             lane,
             connection,
-            encoder: Encoder::new(layout, listener),
+            encoder: Encoder::new(layout, listens.then_some(listener)),
             in_flight: VecDeque::new(),
             acks: Acks::new(),
             promotions,
@@ -116,7 +113,7 @@ impl<'a> Session<'a> {
             events.doubt();
         }
         let beat = self.mailbox.beats.load(Ordering::Relaxed);
-        if let Err(fault) = self.health().map(drop).and_then(|()| self.receive(&*events, beat, cx)) {
+        if let Err(fault) = self.health().map(drop).and_then(|()| self.receive(&*events, cx)) {
             return Poll::Ready(fault);
         }
         if closed {
@@ -126,21 +123,22 @@ impl<'a> Session<'a> {
         while let Some(Ok(push)) = self.connection.pushes.as_mut().map(|pushes| pushes.try_recv()) {
             self.on_push(&push, &*events);
         }
-        if self.in_flight.is_empty() {
+        let timeout = self.shared.settings.timeout;
+        if self.connection.take_new_bytes() || self.in_flight.is_empty() {
             self.heard_at = beat;
-        } else if beat.wrapping_sub(self.heard_at) > SILENT_BEATS {
-            return Poll::Ready(Fault::passing("the server has not answered for 1 s"));
+        } else if BEAT * beat.wrapping_sub(self.heard_at) > timeout {
+            let cause = format!("the server has not answered for {timeout:?}; if it is only slow, raise timeout");
+            return Poll::Ready(Fault::passing(cause));
         }
         while self.send_next(&*events, cx) {}
         Poll::Pending
     }
 
-    fn receive(&mut self, events: &dyn Events, beat: u32, cx: &mut Context<'_>) -> Result<(), Fault> {
+    fn receive(&mut self, events: &dyn Events, cx: &mut Context<'_>) -> Result<(), Fault> {
         while let Some((replies, _)) = self.in_flight.front_mut()
             && let Poll::Ready(replies) = replies.poll_unpin(cx)
         {
             let mut replies = replies.map_err(|error| faults::from_client(&error))?;
-            self.heard_at = beat;
             match self.in_flight.pop_front() {
                 Some((_, Sent::Batch(batch, checks))) => {
                     let wait_reply = checks.waits_for.and_then(|_| replies.pop());

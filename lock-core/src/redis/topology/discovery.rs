@@ -17,7 +17,7 @@ use super::routes::{Phase, Routes};
 use super::view::{Listing, Opinions, ReplicaStatus, VIEW_LIFE, View};
 use super::{cluster, sentinel};
 use crate::redis::config::{Address, Deployment};
-use crate::redis::conn::{Connection, Shared, in_time};
+use crate::redis::conn::{Connection, Shared};
 use crate::store::{Executor, Fault, Moment, ServerNews};
 
 /// How often each is asked while all is well.
@@ -170,7 +170,7 @@ impl Discovery {
         let mut connection = None;
         loop {
             let asked_at = platform.now();
-            let answer = in_time(platform, ask(&address, &mut connection, &self.shared)).await;
+            let answer = ask(&address, &mut connection, &self.shared).await;
             let hurried = self.hurry.notified();
             let sees_a_failover = answer.as_ref().is_ok_and(|view| view.being_replaced().next().is_some());
             self.record(&address, asked_at, answer.map_err(|fault| fault.at(&address)));
@@ -200,7 +200,7 @@ impl Discovery {
             if let Either::Left(_) = select(pin!(connection.pushed()), glance_due).await {
                 return;
             }
-            let replies = in_time(platform, connection.query([sentinel::address_question(master)])).await;
+            let replies = self.shared.dialer.in_time(connection.query([sentinel::address_question(master)])).await;
             match replies.and_then(|mut replies| sentinel::read_address(replies.pop(), address)) {
                 Ok(named) if is_in_use(&named) => {}
                 Ok(_) => return,
@@ -212,33 +212,23 @@ impl Discovery {
 
 /// Keeps the connection only if it answers.
 async fn ask(address: &Address, kept: &mut Option<Connection>, shared: &Shared) -> Result<View, Fault> {
-    let settings = &shared.settings;
-    let login = if shared.layout.clustered { &settings.login } else { &settings.sentinel_login };
-    let connecting = async {
-        if let Some(connection) = kept.take() {
-            return Ok(connection);
-        }
-        let mut connection = shared.dialer.dial(address, login, 0).await?;
-        for channel in sentinel::EVENTS.iter().filter(|_| !shared.layout.clustered) {
-            connection.subscribe(&[channel]).await;
-        }
-        Ok::<_, Fault>(connection)
-    };
-    let (connection, view) = match &settings.deployment {
+    let Shared { settings, dialer, .. } = shared;
+    let (login, questions, events) = match &settings.deployment {
         Deployment::Sentinel { master } => {
-            let asking = async {
-                let mut connection = connecting.await?;
-                let view = sentinel::read(connection.query(sentinel::questions(master)).await?, address)?;
-                Ok((connection, view))
-            };
-            asking.await.map_err(sentinel::explain)?
+            (&settings.sentinel_login, Vec::from(sentinel::questions(master)), &sentinel::EVENTS[..])
         }
-        _ => {
-            let mut connection = connecting.await?;
-            let replies = connection.query(cluster::questions()).await?;
-            (connection, cluster::read(replies, address)?)
-        }
+        _ => (&settings.login, Vec::from(cluster::questions()), &[][..]),
     };
-    *kept = Some(connection);
-    Ok(view)
+    let asking = async {
+        let (mut connection, new_channels) = match kept.take() {
+            Some(connection) => (connection, &[][..]),
+            None => (dialer.dial(address, login, 0).await?, events),
+        };
+        let (replies, _) = dialer.in_time(connection.query_and_subscribe(questions, new_channels)).await?;
+        let read = if shared.layout.clustered { cluster::read } else { sentinel::read };
+        let view = read(replies, address)?;
+        *kept = Some(connection);
+        Ok(view)
+    };
+    asking.await.map_err(|fault| if shared.layout.clustered { fault } else { sentinel::explain(fault) })
 }

@@ -55,11 +55,20 @@ pub(crate) fn from_server(error: &ServerError) -> Fault {
     classify(&text(error))
 }
 
+/// From an error reply that has not been parsed.
+pub(crate) fn from_text(text: &str) -> Fault {
+    classify(&plain(text))
+}
+
+pub(crate) fn is_full(text: &str) -> bool {
+    says(text, &["max number of clients"])
+}
+
 pub(crate) fn from_client(error: &RedisError) -> Fault {
     let text = plain(&error.to_string());
     match error.kind() {
         // A full server gives that as its answer to AUTH.
-        ErrorKind::AuthenticationFailed if !says(&text, &["max number of clients"]) => {
+        ErrorKind::AuthenticationFailed if !is_full(&text) => {
             Fault::lasting(format!("the user name or password is wrong: {text}"))
         }
         ErrorKind::Parse => Fault::passing(format!("the reply is not from Redis: {text}")),
