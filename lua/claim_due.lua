@@ -12,6 +12,6 @@ local taken = redis.call('ZRANGEBYSCORE', set, least, greatest, 'WITHSCORES', 'L
 if #taken > 0 then
   -- By rank, since `unpack` cannot spread thousands of members over a ZREM.
   local first = redis.call('ZRANK', set, taken[1])
-  redis.call('ZREMRANGEBYRANK', set, first, first + #taken / 2 - 1)
+  redis.call('ZREMRANGEBYRANK', set, first, first + math.floor(#taken / 2) - 1)
 end
 return taken

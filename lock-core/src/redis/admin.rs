@@ -20,15 +20,21 @@ const MAX_REDIRECTS: usize = 5;
 const MAX_FORGET_STEPS: usize = 8;
 /// Small enough that renewals behind one step of a scan wait only milliseconds.
 const SCAN_STEP: usize = 2000;
+const KEYS_PER_PEEK: usize = 100;
+/// The PTTL of a key that does not exist.
+const NO_KEY: i64 = -2;
 
 fn command(name: &str, key: &str) -> Cmd {
     redis::cmd(name).arg(key).take()
 }
 
 /// A PTTL: `None` for no key, `Some(None)` for no expiry.
-fn time_left(pttl: Option<Value>) -> Result<Option<Option<Duration>>, Fault> {
-    let millis: i64 = reply(pttl)?;
-    Ok((millis != -2).then(|| u64::try_from(millis).ok().map(Duration::from_millis)))
+fn time_left(pttl: i64) -> Option<Option<Duration>> {
+    (pttl != NO_KEY).then(|| u64::try_from(pttl).ok().map(Duration::from_millis))
+}
+
+fn marker_life(pttl: Option<Value>) -> Result<Option<Duration>, Fault> {
+    Ok(time_left(reply(pttl)?).map(|left| left.unwrap_or(Duration::MAX)))
 }
 
 fn server_time(time: Option<Value>) -> Result<Duration, Fault> {
@@ -36,21 +42,20 @@ fn server_time(time: Option<Value>) -> Result<Duration, Fault> {
     Ok(Duration::from_secs(seconds.into()) + Duration::from_micros(micros.into()))
 }
 
-fn describe(info: &mut LockInfo, value: Option<Value>, pttl: Option<Value>, now: Duration) -> Result<(), Fault> {
-    let Some(expires_in) = time_left(pttl)? else { return Ok(()) };
-    let value = match value {
-        Some(Value::Nil) => return Ok(()),
-        Some(Value::ServerError(error)) if error.code() == "WRONGTYPE" => Vec::new(),
-        value => reply::<Vec<u8>>(value)?,
-    };
-    match str::from_utf8(&value).ok().zip(expires_in).and_then(|(text, left)| record::parse(text, left, now)) {
-        Some((holders, waiters)) => {
-            info.holders = holders;
-            info.waiters = waiters;
-        }
-        None => info.foreign = Some(Foreign { expires_in }),
+fn peek<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> Cmd {
+    redis::cmd("EVAL").arg(lock_lua::PEEK).arg(names.len()).arg(Vec::from_iter(names)).take()
+}
+
+/// What `peek.lua` gives for one key: its record, and its PTTL.
+type Peeked = (Vec<u8>, i64);
+
+fn describe(key: &str, (value, pttl): &Peeked, now: Duration) -> LockInfo {
+    let free = LockInfo::free(key);
+    let Some(expires_in) = time_left(*pttl) else { return free };
+    match str::from_utf8(value).ok().zip(expires_in).and_then(|(text, left)| record::parse(text, left, now)) {
+        Some((holders, waiters)) => LockInfo { holders, waiters, ..free },
+        None => LockInfo { foreign: Some(Foreign { expires_in }), ..free },
     }
-    Ok(())
 }
 
 /// Escapes text for SCAN's MATCH, but for the characters in `wild`.
@@ -122,13 +127,11 @@ impl Admin<'_> {
     async fn read(self, key: &str) -> Result<LockInfo, Fault> {
         let lock = self.shared.layout.lock_key(key, &mut String::new()).to_owned();
         let marker = self.shared.layout.marker_key(key);
-        let questions = [command("GET", &lock), command("PTTL", &lock), command("PTTL", &marker), redis::cmd("TIME")];
+        let questions = [peek([&*lock].into_iter()), command("PTTL", &marker), redis::cmd("TIME")];
         let mut answers = try_join_all(questions.map(|question| self.ask(key, question))).await?.into_iter();
-        let [value, pttl, marker, time] = std::array::from_fn(|_| answers.next().flatten());
-        let mut info = LockInfo::free(key);
-        describe(&mut info, value, pttl, server_time(time)?)?;
-        info.done_for = time_left(marker)?.map(|left| left.unwrap_or(Duration::MAX));
-        Ok(info)
+        let [peeked, marker, time] = std::array::from_fn(|_| answers.next().flatten());
+        let (peeked,): (Peeked,) = reply(peeked)?;
+        Ok(LockInfo { done_for: marker_life(marker)?, ..describe(key, &peeked, server_time(time)?) })
     }
 
     pub async fn forget(self, key: &str) -> Result<bool, Fault> {
@@ -171,39 +174,58 @@ impl Admin<'_> {
         loop {
             let step = redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(&wide).arg("COUNT").arg(SCAN_STEP).take();
             let (next, names): (u64, Vec<Vec<u8>>) = reply(node.query(vec![step]).await?.pop())?;
-            let mut keys = Vec::new();
-            let mut questions = vec![redis::cmd("TIME")];
+            let mut locks = Vec::new();
+            let mut markers = Vec::new();
             for name in names.iter().filter_map(|name| str::from_utf8(name).ok()) {
                 let Some(own) = name.strip_prefix(prefix) else { continue };
-                let marked = Layout::marked_key(own);
-                let key = marked.unwrap_or(own);
+                let (key, kind) = match Layout::marked_key(own) {
+                    Some(key) => (key, &mut markers),
+                    None => (own, &mut locks),
+                };
                 if !key.starts_with(RESERVED) && matcher.matches(key) {
-                    keys.push((key, marked.is_some()));
-                    questions.extend(marked.is_none().then(|| command("GET", name)));
-                    questions.push(command("PTTL", name));
+                    kind.push(Scanned { name, key });
                 }
             }
-            let mut answers = node.query(questions).await?.into_iter().map(|answer| match &answer {
-                // It has moved since the scan saw it.
-                Value::ServerError(error) if Redirect::from_error(error, &node.server.address).is_some() => {
-                    Value::Int(-2)
-                }
-                _ => answer,
-            });
-            let now = server_time(answers.next())?;
-            for (key, is_marker) in keys {
-                let mut info = LockInfo::free(key);
-                if is_marker {
-                    info.done_for = time_left(answers.next())?.map(|left| left.unwrap_or(Duration::MAX));
-                } else {
-                    describe(&mut info, answers.next(), answers.next(), now)?;
-                }
-                found.extend((!info.is_blank()).then_some(info));
-            }
+            found.extend(self.read_scanned(node, &locks, &markers).await?.into_iter().filter(|info| !info.is_blank()));
             cursor = next;
             if cursor == 0 {
                 return Ok(found);
             }
         }
     }
+
+    async fn read_scanned(
+        self,
+        node: &Node,
+        locks: &[Scanned<'_>],
+        markers: &[Scanned<'_>],
+    ) -> Result<Vec<LockInfo>, Fault> {
+        // In a cluster, one script's keys must share a slot.
+        let groups = locks.chunks(if self.shared.layout.clustered { 1 } else { KEYS_PER_PEEK });
+        let mut questions = vec![redis::cmd("TIME")];
+        questions.extend(groups.clone().map(|group| peek(group.iter().map(|lock| lock.name))));
+        questions.extend(markers.iter().map(|marker| command("PTTL", marker.name)));
+        let mut answers = node.query(questions).await?.into_iter();
+        let now = server_time(answers.next())?;
+
+        let has_moved = |answer: &Value| match answer {
+            Value::ServerError(error) => Redirect::from_error(error, &node.server.address).is_some(),
+            _ => false,
+        };
+        let mut found = Vec::new();
+        for (group, answer) in groups.zip(&mut answers).filter(|(_, answer)| !has_moved(answer)) {
+            let peeked: Vec<Peeked> = reply(Some(answer))?;
+            found.extend(group.iter().zip(&peeked).map(|(lock, peeked)| describe(lock.key, peeked, now)));
+        }
+        for (marker, answer) in markers.iter().zip(answers).filter(|(_, answer)| !has_moved(answer)) {
+            found.push(LockInfo { done_for: marker_life(Some(answer))?, ..LockInfo::free(marker.key) });
+        }
+        Ok(found)
+    }
+}
+
+/// A Redis key that a scan has found, and the lock's key that it stands for.
+struct Scanned<'a> {
+    name: &'a str,
+    key: &'a str,
 }

@@ -3,6 +3,7 @@
 
 mod admin;
 mod loss;
+mod released;
 mod run;
 mod signals;
 mod terminal;

@@ -146,3 +146,47 @@ async fn every_mode_outlasts_a_cluster_that_keeps_forgetting_its_scripts() {
     tokio::select! { () = use_every_mode(&url) => {}, () = flush => {} }
     assert!(cluster.nodes().iter().any(|node| node.info::<String>("errorstat_NOSCRIPT").is_some()));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sharded_database_that_looks_like_one_server_is_refused_with_the_prefix_that_works() {
+    // A cluster of one node, which cannot say that it is one.
+    let server = Server::config().set("cluster-enabled yes\nuser app on >pw ~* &* +@all -info").start();
+    redis::cmd("CLUSTER").arg("ADDSLOTS").arg(Vec::from_iter(0..16384)).exec(&mut server.connection()).unwrap();
+    wait_until("the node to serve", || server.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
+    let url = format!("redis://app:pw@{}", server.address());
+    assert_invalid(&url, "prefix={lock}: ").await;
+    assert_invalid(&format!("{url}?prefix=app:locks:"), "prefix={app:locks}: ").await;
+
+    let url = format!("{url}?prefix={{lock}}:");
+    use_every_mode(&url).await;
+    assert_eq!(connect(url).await.list("*").await.unwrap().len(), 1, "only the marker is left");
+}
+
+#[tokio::test]
+async fn listing_large_foreign_values_downloads_none_of_them() {
+    let server = Server::start();
+    server.run(&["EVAL", "for i = 1, 2000 do redis.call('SETRANGE', 'page:' .. i, 99999, 'x') end", "0"]);
+    let locker = connect(server.url() + "?prefix=").await;
+    let listed = locker.list("*").await.unwrap();
+    assert!(listed.len() == 2000 && listed.iter().all(|info| info.foreign.is_some()));
+    assert!(locker.inspect("page:1").await.unwrap().foreign.is_some());
+    assert!(server.info::<u64>("total_net_output_bytes").unwrap() < 200_000);
+}
+
+/// Redis closes a subscribed connection that has 32 MB waiting.
+#[tokio::test(flavor = "multi_thread")]
+async fn many_large_replays_at_once_do_not_overfill_the_connection() {
+    let server = Server::config().proxied().start();
+    let locker = connect(server.url()).await;
+    let pay = |number| {
+        let lock = locker.lock(format!("pay:{number}")).once(HOUR).replay().wait(PATIENCE);
+        lock.run(async { Outcome::Ok("r".repeat((1 << 20) - 2)) })
+    };
+    for number in 0..48 {
+        pay(number).await.unwrap();
+    }
+    let connections = server.proxy().accepted();
+    let replayed = futures::future::try_join_all((0..48).map(pay)).await.unwrap();
+    assert!(replayed.iter().all(|receipt| receipt.len() == (1 << 20) - 2));
+    assert_eq!(server.proxy().accepted(), connections);
+}

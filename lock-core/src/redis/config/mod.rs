@@ -160,8 +160,6 @@ impl Settings {
             Err("max_waiters must be at least 1; for calls that never queue, use wait = \"0s\"")
         } else if !TIMEOUTS.contains(&self.timeout) {
             Err("timeout must be from 100 ms to 10 minutes")
-        } else if self.deployment == Deployment::Cluster && self.database != 0 {
-            Err("a cluster has only database 0")
         } else if self.transport == Transport::Plain && has_tls_settings {
             Err("tls_ca, tls_cert, tls_key and tls_server_name need a rediss URL")
         } else if cert.is_some() != key.is_some() {

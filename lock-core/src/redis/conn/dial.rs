@@ -84,7 +84,7 @@ impl Dialer {
 
     fn during_a_rotation(&self, fault: Fault) -> Fault {
         match fault {
-            Fault::Lasting(cause) if self.has_connected.load(Ordering::Relaxed) => Fault::Passing(cause),
+            Fault::Lasting(cause) if self.has_connected() => Fault::Passing(cause),
             fault => fault,
         }
     }
@@ -96,6 +96,10 @@ impl Dialer {
         let login = login.clone();
         let credentials = self.aside(async move { login.credentials().await }).await?;
         self.negotiate(address, &credentials, database).await.map_err(|fault| self.during_a_rotation(fault))
+    }
+
+    pub fn has_connected(&self) -> bool {
+        self.has_connected.load(Ordering::Relaxed)
     }
 
     /// A primary has accepted the credentials and files as they were.

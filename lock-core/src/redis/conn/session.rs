@@ -18,6 +18,7 @@ use super::shared::Shared;
 use crate::redis::trust::health::{Health, LOOK_SECTIONS};
 use crate::redis::trust::info::Info;
 use crate::redis::trust::replication::Proof;
+use crate::redis::trust::shards;
 use crate::redis::wire::batch::{Batch, Encoder};
 use crate::redis::wire::faults;
 use crate::redis::wire::job::Job;
@@ -71,8 +72,12 @@ impl<'a> Session<'a> {
             health.observe(replies.pop(), asked_at, platform.now()).map(|()| health.replication.promotions())
         };
         let was_denied = server.health.lock().is_info_denied();
-        let (info, listens) = dialer.in_time(connection.query_and_subscribe([redis::cmd("INFO")], &channels)).await?;
+        let questions =
+            [redis::cmd("INFO")].into_iter().chain(shards::probe(layout).filter(|_| !dialer.has_connected()));
+        let (mut info, listens) = dialer.in_time(connection.query_and_subscribe(questions, &channels)).await?;
+        let sharding = info.split_off(info.len().min(1));
         let promotions = observe(info)?;
+        shards::check(sharding.first(), layout)?;
         if server.health.lock().is_info_denied() {
             let probe = server.health.lock().probe();
             observe(dialer.in_time(connection.query([probe])).await?)?;

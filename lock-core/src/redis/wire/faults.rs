@@ -36,8 +36,10 @@ fn classify(text: &str) -> Fault {
         Fault::lasting(format!("the user name or password is wrong or missing: {text}"))
     } else if says(text, &["NOPERM", "user executing the script", "ACL failure"]) {
         Fault::lasting(format!("the ACL denies something that locking needs: {text}"))
-    } else if says(text, &["unknown command", "Unknown Redis command", "syntax error"]) {
+    } else if says(text, &["unknown command", "Unknown Redis command", "Unknown command", "syntax error"]) {
         Fault::lasting(format!("the server lacks a command that is needed (Redis 6.2 or later, with scripts): {text}"))
+    } else if says(text, &["SELECT is not allowed in cluster mode"]) {
+        Fault::lasting(format!("this cluster has only database 0: {text}"))
     } else if says(text, &["DENIED ", "No such master", "switch database"]) {
         Fault::lasting(text)
     } else if says(text, &["OOM "]) {

@@ -25,7 +25,7 @@ pub(super) fn to_argument(lua: &Lua, value: &Value) -> Option<Vec<u8>> {
 pub(super) fn to_lua(lua: &Lua, reply: Reply) -> mlua::Result<Value> {
     Ok(match reply {
         Reply::Nil => Value::Boolean(false),
-        Reply::Integer(number) => Value::Number(number as f64),
+        Reply::Integer(number) => Value::Integer(number),
         Reply::Status(text) => Value::Table(lua.create_table_from([("ok", text)])?),
         Reply::Error(Error(text)) => Value::Table(lua.create_table_from([("err", text)])?),
         Reply::Bulk(bytes) => Value::String(lua.create_string(bytes)?),

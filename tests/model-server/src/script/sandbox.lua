@@ -23,7 +23,8 @@ local globals = {
   redis = read_only({ call = call, pcall = protected_call }),
   math = read_only(math), string = read_only(string), table = read_only(table),
   assert = assert, error = error, ipairs = ipairs, next = next, pairs = pairs, select = select,
-  setmetatable = setmetatable, tonumber = tonumber, tostring = tostring, type = type, unpack = unpack,
+  setmetatable = setmetatable, tonumber = tonumber, tostring = tostring, type = type,
+  unpack = unpack or table.unpack,
 }
 setmetatable(globals, {
   __index = function(_, name) error("Script attempted to access nonexistent global variable '" .. name .. "'", 2) end,
