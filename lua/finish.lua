@@ -13,7 +13,7 @@ local lock, leaving = load_to_leave(key), { [owner] = { owner = owner } }
 -- time is not up. This one may come very late, with little of its own life left.
 if marker and not redis.call('SET', marker, value, 'NX', 'PX', life) then
   -- Always a write, for the WAIT that follows.
-  redis.call('PEXPIRE', marker, string.format('%.0f', math.max(redis.call('PTTL', marker), life)))
+  redis.call('PEXPIRE', marker, string.format('%.0f', math.max(redis.call('PTTL', marker), tonumber(life))))
 end
 if lock then leave(lock, leaving, channels, true) end
 return leaving[owner] and 0 or 1
