@@ -221,6 +221,18 @@ fn a_bid_that_has_given_way_tries_again_once_its_old_hold_must_have_expired() {
 }
 
 #[test]
+fn a_single_attempt_that_gives_way_still_answers_only_the_calls_that_came_before_it() {
+    let mut rig = Rig::new();
+    let early = rig.try_once(exclusive());
+    let late = rig.try_once(exclusive());
+    let release = give_way_at(&mut rig, &early, 750);
+    assert_matches!(early.refusal(), Refusal::Failed(_));
+    rig.answer_to(&release, Answer::Released);
+    rig.grant();
+    late.token();
+}
+
+#[test]
 fn an_abandoned_bid_releases_only_what_it_may_have() {
     let cases = [
         (vec![busy()], false),

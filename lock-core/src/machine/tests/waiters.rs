@@ -42,6 +42,32 @@ fn an_offer_expires_and_its_call_rejoins_at_its_old_place_with_twice_the_time() 
 }
 
 #[test]
+fn calls_that_were_passed_over_rejoin_in_order_of_arrival() {
+    let mut rig = Rig::new();
+    let calls: [_; 3] = rig.calls(once());
+    for offer_expires in [250, 500] {
+        rig.grant();
+        rig.run_until(offer_expires);
+        calls[2].poll();
+        rig.answer(Answer::Released);
+    }
+    for call in &calls[..2] {
+        assert_matches!(call.poll(), WaitState::PassedOver);
+        rig.apply(|key, step| key.join(&call.seat, step));
+    }
+    assert!(rig.key.waiters().map(|seat| seat.ticket).eq(calls.iter().map(|call| call.seat.ticket)));
+}
+
+#[test]
+fn the_driver_can_wake_a_waiter() {
+    let mut rig = Rig::new();
+    let call = rig.call(exclusive());
+    call.poll();
+    rig.apply(|_, step| call.seat.wake(step.effects));
+    assert!(call.was_woken());
+}
+
+#[test]
 fn each_offer_of_a_shared_grant_expires_in_its_own_time() {
     let mut rig = Rig::new();
     let ([running, early], _) = rig.turn(terms(Mode::Shared));
