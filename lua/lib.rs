@@ -20,8 +20,6 @@ pub const RELEASE: &str =
 pub const FINISH: &str = script!("clock.lua", "record.lua", "queue.lua", "finish.lua");
 /// Renews a batch of locks.
 pub const RENEW: &str = script!("batch.lua", "clock.lua", "record.lua", "renew.lua");
-/// Reads locks, but no foreign value.
-pub const PEEK: &str = script!("peek.lua");
 /// Revokes one hold.
 pub const REVOKE: &str = script!("clock.lua", "record.lua", "queue.lua", "revoke.lua");
 /// Removes a `once` marker.

@@ -66,6 +66,7 @@ impl Builder {
 
     /// Connects to `reachable` wherever a cluster or Sentinel names `announced`, as is needed behind NAT or
     /// Docker. Each is `host:port`, or a host alone for all its ports. Call it once for each address.
+    /// It applies to the URL's own hosts too.
     pub fn address_map(self, announced: &str, reachable: &str) -> Self {
         Self(self.0.and_then(|mut settings| {
             settings.address_map.add(announced, reachable).map_err(LockError::invalid)?;
@@ -103,7 +104,7 @@ impl Builder {
 
     /// How much of a server's certificate is checked; all of it by default.
     pub fn tls_verify(self, verify: TlsVerify) -> Self {
-        self.set(|settings| settings.tls.verify = verify)
+        self.set(|settings| settings.tls.verify = Some(verify))
     }
 
     /// Presents a client certificate, from PEM files that are read at each new connection.
@@ -120,7 +121,8 @@ impl Builder {
     /// # Errors
     ///
     /// [`LockError::Invalid`] for a bad URL or setting, wrong credentials or a server that may
-    /// evict; [`LockError::Unavailable`] if no server answers within twice the [`timeout`](Self::timeout).
+    /// evict; [`LockError::Unavailable`] if no server answers a step of connecting within twice the
+    /// [`timeout`](Self::timeout).
     pub async fn connect(self) -> Result<Locker, LockError> {
         let locker = self.start()?;
         locker.driver.store.check().await.map_err(LockError::failed)?;

@@ -20,7 +20,8 @@ const MAX_REDIRECTS: usize = 5;
 const MAX_FORGET_STEPS: usize = 8;
 /// Small enough that renewals behind one step of a scan wait only milliseconds.
 const SCAN_STEP: usize = 2000;
-const KEYS_PER_PEEK: usize = 100;
+/// Enough for a record with a few holders and waiters.
+const HEAD_BYTES: usize = 1024;
 /// The PTTL of a key that does not exist.
 const NO_KEY: i64 = -2;
 
@@ -42,19 +43,46 @@ fn server_time(time: Option<Value>) -> Result<Duration, Fault> {
     Ok(Duration::from_secs(seconds.into()) + Duration::from_micros(micros.into()))
 }
 
-fn peek<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> Cmd {
-    redis::cmd("EVAL").arg(lock_lua::PEEK).arg(names.len()).arg(Vec::from_iter(names)).take()
+/// Asks for the start of a value, since a foreign one may be of any size.
+fn head_of(name: &str) -> Cmd {
+    command("GETRANGE", name).arg(0).arg(HEAD_BYTES - 1).take()
 }
 
-/// What `peek.lua` gives for one key: its record, and its PTTL.
-type Peeked = (Vec<u8>, i64);
+/// What Redis has said of a lock's key.
+struct Reading {
+    value: Option<Value>,
+    /// `None` if there is no such key.
+    expiry: Option<Option<Duration>>,
+}
 
-fn describe(key: &str, (value, pttl): &Peeked, now: Duration) -> LockInfo {
-    let free = LockInfo::free(key);
-    let Some(expires_in) = time_left(*pttl) else { return free };
-    match str::from_utf8(value).ok().zip(expires_in).and_then(|(text, left)| record::parse(text, left, now)) {
-        Some((holders, waiters)) => LockInfo { holders, waiters, ..free },
-        None => LockInfo { foreign: Some(Foreign { expires_in }), ..free },
+impl Reading {
+    fn new(head: Option<Value>, pttl: Option<Value>) -> Result<Self, Fault> {
+        Ok(Self { value: head, expiry: time_left(reply(pttl)?) })
+    }
+
+    fn needs_whole_value(&self) -> bool {
+        match &self.value {
+            _ if self.expiry.is_none() => false,
+            // An empty head may also be of a key that was not there yet.
+            Some(Value::BulkString(head)) => head.is_empty() || head.len() == HEAD_BYTES && head.starts_with(b"lock1"),
+            // The ACL may deny GETRANGE.
+            Some(Value::ServerError(error)) => error.code() != "WRONGTYPE",
+            _ => true,
+        }
+    }
+
+    fn describe(self, key: &str, now: Duration) -> Result<LockInfo, Fault> {
+        let free = LockInfo::free(key);
+        let Some(expires_in) = self.expiry else { return Ok(free) };
+        let value = match self.value {
+            Some(Value::Nil) => return Ok(free),
+            Some(Value::ServerError(error)) if error.code() == "WRONGTYPE" => Vec::new(),
+            value => reply::<Vec<u8>>(value)?,
+        };
+        Ok(match str::from_utf8(&value).ok().zip(expires_in).and_then(|(text, left)| record::parse(text, left, now)) {
+            Some((holders, waiters)) => LockInfo { holders, waiters, ..free },
+            None => LockInfo { foreign: Some(Foreign { expires_in }), ..free },
+        })
     }
 }
 
@@ -127,11 +155,14 @@ impl Admin<'_> {
     async fn read(self, key: &str) -> Result<LockInfo, Fault> {
         let lock = self.shared.layout.lock_key(key, &mut String::new()).to_owned();
         let marker = self.shared.layout.marker_key(key);
-        let questions = [peek([&*lock].into_iter()), command("PTTL", &marker), redis::cmd("TIME")];
+        let questions = [head_of(&lock), command("PTTL", &lock), command("PTTL", &marker), redis::cmd("TIME")];
         let mut answers = try_join_all(questions.map(|question| self.ask(key, question))).await?.into_iter();
-        let [peeked, marker, time] = std::array::from_fn(|_| answers.next().flatten());
-        let (peeked,): (Peeked,) = reply(peeked)?;
-        Ok(LockInfo { done_for: marker_life(marker)?, ..describe(key, &peeked, server_time(time)?) })
+        let [head, pttl, marker, time] = std::array::from_fn(|_| answers.next().flatten());
+        let mut reading = Reading::new(head, pttl)?;
+        if reading.needs_whole_value() {
+            reading.value = self.ask(key, command("GET", &lock)).await?;
+        }
+        Ok(LockInfo { done_for: marker_life(marker)?, ..reading.describe(key, server_time(time)?)? })
     }
 
     pub async fn forget(self, key: &str) -> Result<bool, Fault> {
@@ -186,7 +217,7 @@ impl Admin<'_> {
                     kind.push(Scanned { name, key });
                 }
             }
-            found.extend(self.read_scanned(node, &locks, &markers).await?.into_iter().filter(|info| !info.is_blank()));
+            found.extend(Self::read_scanned(node, &locks, &markers).await?.into_iter().filter(|info| !info.is_blank()));
             cursor = next;
             if cursor == 0 {
                 return Ok(found);
@@ -194,31 +225,39 @@ impl Admin<'_> {
         }
     }
 
-    async fn read_scanned(
-        self,
-        node: &Node,
-        locks: &[Scanned<'_>],
-        markers: &[Scanned<'_>],
-    ) -> Result<Vec<LockInfo>, Fault> {
-        // In a cluster, one script's keys must share a slot.
-        let groups = locks.chunks(if self.shared.layout.clustered { 1 } else { KEYS_PER_PEEK });
+    async fn read_scanned(node: &Node, locks: &[Scanned<'_>], markers: &[Scanned<'_>]) -> Result<Vec<LockInfo>, Fault> {
         let mut questions = vec![redis::cmd("TIME")];
-        questions.extend(groups.clone().map(|group| peek(group.iter().map(|lock| lock.name))));
+        questions.extend(locks.iter().flat_map(|lock| [head_of(lock.name), command("PTTL", lock.name)]));
         questions.extend(markers.iter().map(|marker| command("PTTL", marker.name)));
+        // A key may have moved to another node since the scan saw it.
+        let unless_moved = |answer: Option<Value>, absent: Value| match &answer {
+            Some(Value::ServerError(error)) if Redirect::from_error(error, &node.server.address).is_some() => {
+                Some(absent)
+            }
+            _ => answer,
+        };
         let mut answers = node.query(questions).await?.into_iter();
         let now = server_time(answers.next())?;
-
-        let has_moved = |answer: &Value| match answer {
-            Value::ServerError(error) => Redirect::from_error(error, &node.server.address).is_some(),
-            _ => false,
-        };
-        let mut found = Vec::new();
-        for (group, answer) in groups.zip(&mut answers).filter(|(_, answer)| !has_moved(answer)) {
-            let peeked: Vec<Peeked> = reply(Some(answer))?;
-            found.extend(group.iter().zip(&peeked).map(|(lock, peeked)| describe(lock.key, peeked, now)));
+        let mut readings = Vec::new();
+        for lock in locks {
+            let head = answers.next();
+            readings.push((lock, Reading::new(head, unless_moved(answers.next(), Value::Int(NO_KEY)))?));
         }
-        for (marker, answer) in markers.iter().zip(answers).filter(|(_, answer)| !has_moved(answer)) {
-            found.push(LockInfo { done_for: marker_life(Some(answer))?, ..LockInfo::free(marker.key) });
+        let mut found = Vec::new();
+        for marker in markers {
+            let done_for = marker_life(unless_moved(answers.next(), Value::Int(NO_KEY)))?;
+            found.push(LockInfo { done_for, ..LockInfo::free(marker.key) });
+        }
+
+        let cut_short: Vec<_> = readings.iter_mut().filter(|(_, reading)| reading.needs_whole_value()).collect();
+        if !cut_short.is_empty() {
+            let values = node.query(cut_short.iter().map(|(lock, _)| command("GET", lock.name)).collect()).await?;
+            for ((_, reading), value) in cut_short.into_iter().zip(values) {
+                reading.value = unless_moved(Some(value), Value::Nil);
+            }
+        }
+        for (lock, reading) in readings {
+            found.push(reading.describe(lock.key, now)?);
         }
         Ok(found)
     }

@@ -102,3 +102,17 @@ async fn the_documented_acl_follows_sentinels_and_replicas() {
     assert_nothing_was_denied(set.sentinels());
     assert_all_were_used(&allowed, set.nodes());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_record_is_read_whole_with_getrange_or_without() {
+    let server = Server::config().set("user app on >pw ~* &* +@all -getrange").start();
+    let locker = connect(server.url()).await;
+    let mut holders = Vec::new();
+    for _ in 0..30 {
+        holders.push(Call::holding(locker.lock("k").permits(30).wait(PATIENCE)).await);
+    }
+    for reader in [locker, connect(format!("redis://app:pw@{}", server.address())).await] {
+        assert_eq!(reader.inspect("k").await.unwrap().holders.len(), 30);
+        assert_eq!(reader.list("*").await.unwrap()[0].holders.len(), 30);
+    }
+}

@@ -82,7 +82,7 @@ async fn a_password_file_is_read_at_each_connection() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_waiter_outlasts_a_password_file_that_is_missing_or_wrong_across_a_reconnection() {
+async fn a_waiter_outlasts_a_password_file_that_is_missing_empty_or_wrong_across_a_reconnection() {
     let server = Server::config().password("admin").set(APP_ONLY).start();
     let file = server.dir().join("password");
     fs::write(&file, "first").unwrap();
@@ -92,8 +92,10 @@ async fn a_waiter_outlasts_a_password_file_that_is_missing_or_wrong_across_a_rec
     rotate(&server);
     let waiter = Call::start(locker.lock("k").wait_forever()).await;
     waiter.stays_out().await;
-    fs::write(&file, "first").unwrap();
-    waiter.stays_out().await;
+    for password in ["", "first"] {
+        fs::write(&file, password).unwrap();
+        waiter.stays_out().await;
+    }
     fs::write(&file, "second").unwrap();
     waiter.finish().await.unwrap();
 }

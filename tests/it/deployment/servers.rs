@@ -163,14 +163,14 @@ async fn a_sharded_database_that_looks_like_one_server_is_refused_with_the_prefi
 }
 
 #[tokio::test]
-async fn listing_large_foreign_values_downloads_none_of_them() {
+async fn listing_large_foreign_values_downloads_only_their_starts() {
     let server = Server::start();
     server.run(&["EVAL", "for i = 1, 2000 do redis.call('SETRANGE', 'page:' .. i, 99999, 'x') end", "0"]);
     let locker = connect(server.url() + "?prefix=").await;
     let listed = locker.list("*").await.unwrap();
     assert!(listed.len() == 2000 && listed.iter().all(|info| info.foreign.is_some()));
     assert!(locker.inspect("page:1").await.unwrap().foreign.is_some());
-    assert!(server.info::<u64>("total_net_output_bytes").unwrap() < 200_000);
+    assert!(server.info::<u64>("total_net_output_bytes").unwrap() < 3_000_000);
 }
 
 /// Redis closes a subscribed connection that has 32 MB waiting.

@@ -153,6 +153,7 @@ async fn a_servers_own_certificate_in_tls_ca_is_trusted_until_it_expires() {
     let (server, certificate) = self_signed(&dir, "ours", 4000);
     take_promptly(&connect(url(&server, &certificate)).await, "k").await;
 
+    assert_invalid(&(url(&server, &certificate) + "&tls_server_name=other.invalid"), "not valid for name").await;
     let (stranger, _) = self_signed(&dir, "theirs", 4000);
     assert_invalid(&url(&stranger, &certificate), "tls_ca").await;
     let (expired, certificate) = self_signed(&dir, "old", 2001);

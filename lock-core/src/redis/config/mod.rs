@@ -101,7 +101,8 @@ pub enum TlsVerify {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TlsSettings {
-    pub verify: TlsVerify,
+    /// `None` if the user has not said.
+    pub verify: Option<TlsVerify>,
     pub server_name: Option<String>,
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
@@ -150,8 +151,10 @@ impl Settings {
     }
 
     pub fn validate(&self) -> Result<(), &'static str> {
-        let TlsSettings { server_name, ca, cert, key, .. } = &self.tls;
-        let has_tls_settings = server_name.is_some() || ca.is_some() || cert.is_some() || key.is_some();
+        let TlsSettings { verify, server_name, ca, cert, key } = &self.tls;
+        let wants_verification = matches!(verify, Some(TlsVerify::Full | TlsVerify::Ca));
+        let has_tls_settings =
+            wants_verification || server_name.is_some() || ca.is_some() || cert.is_some() || key.is_some();
         if self.prefix.len() > MAX_PREFIX_BYTES {
             Err("prefix is longer than 256 bytes")
         } else if self.prefix.contains('{') && hash_tag(&self.prefix).is_none() {
@@ -161,7 +164,7 @@ impl Settings {
         } else if !TIMEOUTS.contains(&self.timeout) {
             Err("timeout must be from 100 ms to 10 minutes")
         } else if self.transport == Transport::Plain && has_tls_settings {
-            Err("tls_ca, tls_cert, tls_key and tls_server_name need a rediss URL")
+            Err("the TLS settings need a rediss URL")
         } else if cert.is_some() != key.is_some() {
             Err("tls_cert and tls_key go together")
         } else {

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use strsim::damerau_levenshtein;
+
 use super::{Credentials, Login, Settings, TlsVerify, Transport};
 
 const OURS: [&str; 16] = [
@@ -34,15 +36,24 @@ pub(super) struct Draft {
     pub credentials: Credentials,
     password_file: Option<PathBuf>,
     sentinel_credentials: Credentials,
+    /// What follows one may be the rest of it.
+    has_password_parameter: bool,
 }
 
 impl Draft {
     pub fn new(settings: Settings) -> Self {
         let none = Credentials::default;
-        Self { settings, credentials: none(), password_file: None, sentinel_credentials: none() }
+        Self {
+            settings,
+            credentials: none(),
+            password_file: None,
+            sentinel_credentials: none(),
+            has_password_parameter: false,
+        }
     }
 
     pub fn set(&mut self, name: &str, value: String) -> Result<(), String> {
+        self.has_password_parameter |= matches!(&*plain(name), "pass" | "password" | "sentinelpassword");
         let settings = &mut self.settings;
         match name {
             "prefix" => settings.prefix = value,
@@ -60,7 +71,7 @@ impl Draft {
             "tls_cert" => settings.tls.cert = Some(value.into()),
             "tls_key" => settings.tls.key = Some(value.into()),
             "tls_server_name" => settings.tls.server_name = Some(value),
-            "tls_verify" => settings.tls.verify = verification(&value)?,
+            "tls_verify" => settings.tls.verify = Some(verification(&value)?),
             _ => self.set_as_other_clients_do(name, value)?,
         }
         Ok(())
@@ -78,15 +89,53 @@ impl Draft {
             "sslcertfile" => settings.tls.cert = Some(value.into()),
             "sslkeyfile" => settings.tls.key = Some(value.into()),
             "sslhost" => settings.tls.server_name = Some(value),
-            "sslcertreqs" if matches!(&*plain(&value), "none" | "certnone") => settings.tls.verify = TlsVerify::None,
-            "skipverify" if flag(name, &value)? => settings.tls.verify = TlsVerify::None,
-            "sslcheckhostname" if !flag(name, &value)? && settings.tls.verify == TlsVerify::Full => {
-                settings.tls.verify = TlsVerify::Ca;
+            "sslcertreqs" => match &*plain(&value) {
+                "none" | "certnone" => settings.tls.verify = Some(TlsVerify::None),
+                "required" | "certrequired" | "optional" | "certoptional" => {
+                    settings.tls.verify.get_or_insert(TlsVerify::Full);
+                }
+                _ => return Err("ssl_cert_reqs must be required or none".into()),
+            },
+            "skipverify" if flag(name, &value)? => settings.tls.verify = Some(TlsVerify::None),
+            "sslcheckhostname" if !flag(name, &value)? && settings.tls.verify != Some(TlsVerify::None) => {
+                settings.tls.verify = Some(TlsVerify::Ca);
             }
-            "ssl" | "tls" | "sslcertreqs" | "sslcheckhostname" | "sslprotocols" => {}
-            _ => may_ignore(name, &value)?,
+            "ssl" | "tls" | "sslcheckhostname" => {}
+            _ => self.check_that_it_may_be_ignored(name, &value)?,
         }
         Ok(())
+    }
+
+    /// A name is quoted only if it is nearly one of ours, and cannot be the rest of a password.
+    fn check_that_it_may_be_ignored(&self, name: &str, value: &str) -> Result<(), String> {
+        let plain_name = plain(name);
+        let is_word = !plain_name.is_empty() && plain_name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
+        let is_about_tls = |word: &str| plain_name.contains(word) || damerau_levenshtein(&plain_name, word) == 1;
+        if !is_word || value.contains('@') {
+            Err(format!("the URL has an unknown parameter; the known ones are {}", OURS.join(", ")))
+        } else if value.contains(['=', '?', ';']) {
+            Err("a parameter seems to contain another; join them with & in a URL, and with , in a connection string"
+                .into())
+        } else if let Some(ours) = OURS.into_iter().find(|ours| is_a_slip_for(&plain_name, ours)) {
+            let shown = if self.has_password_parameter { String::new() } else { format!(" {name:?}") };
+            Err(format!("the URL has an unknown parameter{shown}; did you mean {ours}?"))
+        } else if plain_name != "sslprotocols" && (is_about_tls("tls") || is_about_tls("ssl")) {
+            let ours: Vec<_> = OURS.into_iter().filter(|ours| ours.starts_with("tls")).collect();
+            Err(format!("the URL has an unknown TLS parameter; use rediss://, with any of {}", ours.join(", ")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes the text before a URL's `@`, where that has no colon. As for `redis-cli -u` it is the password,
+    /// unless that is given elsewhere.
+    pub fn set_lone_userinfo(&mut self, text: String) {
+        let Credentials { username, password } = &mut self.credentials;
+        if password.is_empty() && self.password_file.is_none() {
+            *password = text;
+        } else if username.is_empty() {
+            *username = text;
+        }
     }
 
     pub fn finish(mut self) -> Settings {
@@ -104,21 +153,9 @@ pub(super) fn plain(name: &str) -> String {
     name.replace(['_', '-'], "").to_ascii_lowercase()
 }
 
-/// Only a name that is nearly one of ours is quoted, since any other may be part of a password.
-fn may_ignore(name: &str, value: &str) -> Result<(), String> {
-    let plain_name = plain(name);
-    let is_near = |ours: &&&str| strsim::damerau_levenshtein(&plain_name, &plain(ours)) <= (ours.len() / 3).clamp(1, 2);
-    let is_word = !plain_name.is_empty() && plain_name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
-    if !is_word || value.contains('@') {
-        Err(format!("the URL has an unknown parameter; the known ones are {}", OURS.join(", ")))
-    } else if let Some(ours) = OURS.iter().find(is_near) {
-        Err(format!("the URL has an unknown parameter {name:?}; did you mean {ours}?"))
-    } else if plain_name.starts_with("tls") || plain_name.starts_with("ssl") {
-        let ours: Vec<_> = OURS.into_iter().filter(|ours| ours.starts_with("tls")).collect();
-        Err(format!("the URL has an unknown TLS parameter; the known ones are {}", ours.join(", ")))
-    } else {
-        Ok(())
-    }
+fn is_a_slip_for(plain_name: &str, ours: &str) -> bool {
+    let is_longer_form = ours.contains('_') && plain_name.starts_with(&plain(ours));
+    is_longer_form || damerau_levenshtein(plain_name, &plain(ours)) <= (ours.len() / 3).clamp(1, 2)
 }
 
 pub(super) fn number<T: FromStr>(name: &str, value: &str) -> Result<T, String> {

@@ -22,7 +22,7 @@ impl Settings {
         }
         if let Some(url) = url.strip_suffix("#insecure") {
             let mut settings = Self::from_plain_url(url)?;
-            settings.tls.verify = TlsVerify::None;
+            settings.tls.verify = Some(TlsVerify::None);
             return Ok(settings);
         }
         Self::from_plain_url(url)
@@ -81,17 +81,15 @@ fn parse(scheme: &str, authority: &str, rest: &str) -> Result<Settings, String> 
     }
 
     let mut draft = Draft::new(settings);
-    draft.credentials = match userinfo.split_once(':') {
-        Some((username, password)) => Credentials::new(decode(username)?, decode(password)?),
-        // As `redis-cli -u` reads it, unless the password is elsewhere.
-        None if !query.split('&').any(|name| name.trim().starts_with("pass")) => {
-            Credentials::new("", decode(userinfo)?)
-        }
-        None => Credentials::new(decode(userinfo)?, ""),
-    };
+    if let Some((username, password)) = userinfo.split_once(':') {
+        draft.credentials = Credentials::new(decode(username)?, decode(password)?);
+    }
     for parameter in query.split('&').filter(|parameter| !parameter.trim().is_empty()) {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
         draft.set(name.trim(), decode(value.trim())?)?;
+    }
+    if !userinfo.contains(':') {
+        draft.set_lone_userinfo(decode(userinfo)?);
     }
     Ok(draft.finish())
 }
@@ -160,12 +158,25 @@ mod tests {
             ("rediss://cache?ssl_ciphers=RC4", "unknown TLS parameter"),
             ("redis://cache?address_map=a:1", "announced=reachable"),
             ("redis://cache?address_map=a:1=b:port", "in address_map, the port"),
+            ("redis://cache?protocol=resp3?prefix=app:", "join them with &"),
+            ("cache,abortConnect=False;ssl=True", "join them with &"),
+            ("redis://cache?restart_grace_period=30s", "did you mean restart_grace?"),
+            ("redis://cache?password=pw&d=rest", "unknown parameter; did you mean"),
+            ("redis://cache?tsl=true", "unknown TLS parameter"),
+            ("cache,useSsl=True", "unknown TLS parameter"),
             ("cache,password=with,comma", "cannot have a comma"),
             ("a,b,ssl=True", "several hosts"),
             (",ssl=True", "host is missing"),
         ] {
             let error = Settings::from_url(url).unwrap_err();
             assert!(error.contains(cause), "{url}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_wish_for_verification_needs_tls() {
+        for url in ["redis://cache?tls_verify=full", "redis://cache?ssl_cert_reqs=required"] {
+            assert!(Settings::from_url(url).unwrap().validate().unwrap_err().contains("rediss"), "{url}");
         }
     }
 
@@ -181,10 +192,10 @@ mod tests {
             ("redis://cache/?protocol=resp3", "redis://cache"),
             ("redis://cache?socket_timeout=5&health_check_interval=30&max_retries=3&family=6", "redis://cache"),
             ("unix:///run/redis.sock?db=1&user=app&pass=pw", "redis+unix://app:pw@/run/redis.sock?db=1"),
-            ("redis://app@cache?password=pw&database=2", "redis://app:pw@cache/2"),
+            ("redis://app@cache?Password=pw&database=2", "redis://app:pw@cache/2"),
             ("rediss://cache:6380/#insecure", "rediss://cache:6380?tls_verify=none"),
             ("rediss://cache?ssl_cert_reqs=CERT_NONE&ssl_check_hostname=false", "rediss://cache?tls_verify=none"),
-            ("rediss://cache?ssl_cert_reqs=required&skip_verify=false&ssl=false", "rediss://cache"),
+            ("rediss://cache?ssl_cert_reqs=required&skip_verify=false&ssl=false", "rediss://cache?tls_verify=full"),
             (
                 "redis://cache?ssl=true&ssl_ca_certs=/ca&ssl_check_hostname=no",
                 "rediss://cache?tls_ca=/ca&tls_verify=ca",

@@ -75,6 +75,11 @@ impl Acks {
         matches!(self.proof, Proof::Acks(_))
     }
 
+    /// How long a WAIT may keep a healthy server silent. The server looks at its timers only ten times a second.
+    pub fn longest_silence(&self) -> Duration {
+        if self.waits() { self.slice + Duration::from_millis(200) } else { Duration::ZERO }
+    }
+
     pub fn are_awaited(&self) -> bool {
         !self.held_back.is_empty()
     }

@@ -24,6 +24,8 @@ pub(super) struct Verifier {
     pub trusted: Arc<Trusted>,
     /// The certificate may have any of these, beside the name that was asked for.
     pub names: Vec<ServerName<'static>>,
+    /// The user has given `tls_server_name`.
+    pub is_name_required: bool,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -51,11 +53,12 @@ impl ServerCertVerifier for Verifier {
         let parsed = ParsedCertificate::try_from(certificate)?;
         let chain = verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all);
         // The user has named this very certificate, so its issuer and its names add nothing.
-        if pinned.contains(certificate) && !chain.as_ref().is_err_and(is_out_of_date) {
-            return Ok(ServerCertVerified::assertion());
+        let is_pinned = pinned.contains(certificate) && !chain.as_ref().is_err_and(is_out_of_date);
+        if !is_pinned {
+            chain?;
         }
-        chain?;
-        if self.verify == TlsVerify::Full && self.names.iter().all(|name| verify_server_name(&parsed, name).is_err()) {
+        let needs_a_name = self.verify == TlsVerify::Full && (!is_pinned || self.is_name_required);
+        if needs_a_name && self.names.iter().all(|name| verify_server_name(&parsed, name).is_err()) {
             verify_server_name(&parsed, asked_for)?;
         }
         Ok(ServerCertVerified::assertion())

@@ -106,9 +106,9 @@ pub(super) async fn log_in(
     let (handle, io) = MultiplexedConnection::new_with_config(&info, meter.watch(stream), config).await?;
     let mut connection = Connection { handle, meter: meter.clone(), io: io.boxed().fuse(), pushes };
     if protocol == ProtocolVersion::RESP2 {
-        // That login may have sent nothing, and so not shown that a server is there. Any reply will do.
+        // That login may have sent nothing, and so not shown that a server is there.
         connection.drive(connection.send(pipeline([redis::cmd("PING")]))).await?;
-        if meter.opening_error().is_some_and(faults::is_full) {
+        if meter.opening_error().is_some_and(faults::turns_away) {
             return Err(std::io::Error::from(std::io::ErrorKind::ConnectionRefused).into());
         }
     }

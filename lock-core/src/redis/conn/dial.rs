@@ -29,6 +29,22 @@ pub(crate) struct Dialer {
     step_timeout: Duration,
     /// From then on, files and credentials that fail are taken to be in the middle of a rotation.
     has_connected: AtomicBool,
+    /// From then on, a hang-up is not taken for a refusal of HELLO.
+    has_spoken_resp3: AtomicBool,
+}
+
+/// How a server that was reached did not let the client in.
+enum Rebuff {
+    Full(Fault),
+    HungUp(Fault),
+    Refused(Fault),
+}
+
+impl Rebuff {
+    fn into_fault(self) -> Fault {
+        let (Self::Full(fault) | Self::HungUp(fault) | Self::Refused(fault)) = self;
+        fault
+    }
 }
 
 impl Dialer {
@@ -47,6 +63,7 @@ impl Dialer {
             address_map: settings.address_map.clone(),
             step_timeout: settings.timeout * 2,
             has_connected: AtomicBool::new(false),
+            has_spoken_resp3: AtomicBool::new(false),
         })
     }
 
@@ -114,33 +131,40 @@ impl Dialer {
         database: u32,
     ) -> Result<Connection, Fault> {
         let attempt = |protocol| self.try_login(address, credentials, database, protocol);
-        if let Ok(connection) = attempt(ProtocolVersion::RESP3).await? {
-            return Ok(connection);
+        match attempt(ProtocolVersion::RESP3).await? {
+            Ok(connection) => return Ok(connection),
+            Err(Rebuff::Full(fault)) => return Err(fault),
+            Err(Rebuff::HungUp(fault)) if self.has_spoken_resp3.load(Ordering::Relaxed) => return Err(fault),
+            // Servers refuse HELLO in many words, and proxies by hanging up. If the cause is another, RESP2 meets it too.
+            Err(Rebuff::HungUp(_) | Rebuff::Refused(_)) => {}
         }
-        // Servers refuse HELLO in many words, and proxies by hanging up. If the cause is another, RESP2 meets it too.
-        let without_pushes = attempt(ProtocolVersion::RESP2).await??;
+        let without_pushes = attempt(ProtocolVersion::RESP2).await?.map_err(Rebuff::into_fault)?;
         // Unless it has passed meanwhile, which must not leave the connection without pushes.
-        Ok(attempt(ProtocolVersion::RESP3).await.flatten().unwrap_or(without_pushes))
+        Ok(attempt(ProtocolVersion::RESP3).await?.unwrap_or(without_pushes))
     }
 
-    /// The outer error is for a server that was not reached, the inner for one that did not let the client in.
+    /// The outer error is for a server that was not reached.
     async fn try_login(
         &self,
         address: &Address,
         credentials: &Credentials,
         database: u32,
         protocol: ProtocolVersion,
-    ) -> Result<Result<Connection, Fault>, Fault> {
+    ) -> Result<Result<Connection, Rebuff>, Fault> {
         let stream = self.open(address).await?;
         let meter = Arc::new(Meter::default());
         let login = log_in(stream, &meter, credentials, database, protocol);
         let result = self.in_time(async { Ok(login.await) }).await?;
+        if result.is_ok() && protocol == ProtocolVersion::RESP3 {
+            self.has_spoken_resp3.store(true, Ordering::Relaxed);
+        }
         Ok(result.map_err(|error| match (error.kind(), meter.opening_error()) {
-            (ErrorKind::Io | ErrorKind::Parse, Some(reason)) => faults::from_text(reason),
+            (_, Some(reason)) if faults::is_full(reason) => Rebuff::Full(faults::from_text(reason)),
+            (ErrorKind::Io | ErrorKind::Parse, Some(reason)) => Rebuff::Refused(faults::from_text(reason)),
             (ErrorKind::Io | ErrorKind::Parse, None) => {
-                Fault::passing(format!("{}; {}", faults::from_client(&error).cause(), self.advice()))
+                Rebuff::HungUp(Fault::passing(format!("{}; {}", faults::from_client(&error).cause(), self.advice())))
             }
-            _ => faults::from_client(&error),
+            _ => Rebuff::Refused(faults::from_client(&error)),
         }))
     }
 

@@ -128,7 +128,7 @@ impl<'a> Session<'a> {
         while let Some(Ok(push)) = self.connection.pushes.as_mut().map(|pushes| pushes.try_recv()) {
             self.on_push(&push, &*events);
         }
-        let timeout = self.shared.settings.timeout;
+        let timeout = self.shared.settings.timeout.max(self.acks.longest_silence());
         if self.connection.take_new_bytes() || self.in_flight.is_empty() {
             self.heard_at = beat;
         } else if BEAT * beat.wrapping_sub(self.heard_at) > timeout {

@@ -39,7 +39,7 @@ impl Tls {
     pub fn new(settings: &TlsSettings) -> Result<Self, Fault> {
         let pinned = settings.ca.as_ref().map(|path| certificates("tls_ca", path)).transpose()?;
         let mut roots = RootCertStore::empty();
-        if settings.verify != TlsVerify::None {
+        if settings.verify != Some(TlsVerify::None) {
             roots.add_parsable_certificates(pinned.clone().unwrap_or_else(|| load_native_certs().certs));
             if roots.is_empty() {
                 return Err(Fault::lasting("there are no TLS root certificates: install the system's, or set tls_ca"));
@@ -56,8 +56,8 @@ impl Tls {
         reason = "ring has no post-quantum key exchange, but builds in a fraction of the time of aws-lc"
     )]
     pub fn client(&self, hosts: &[String]) -> Result<Client, Fault> {
-        let TlsSettings { verify, cert, key, .. } = &self.settings;
-        let hosts = self.settings.server_name.as_ref().map_or(hosts, std::slice::from_ref);
+        let TlsSettings { verify, server_name: required_name, cert, key, .. } = &self.settings;
+        let hosts = required_name.as_ref().map_or(hosts, std::slice::from_ref);
         let names = hosts.iter().map(|host| server_name(host)).collect::<Result<Vec<_>, _>>()?;
         // A server that has several certificates is told which to show, and an IP address cannot be sent.
         let asked_for = names.iter().find(|name| matches!(name, ServerName::DnsName(_))).or(names.first());
@@ -66,7 +66,13 @@ impl Tls {
 
         let provider = Arc::new(crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let verifier = Verifier { verify: *verify, trusted: self.trusted.clone(), names, algorithms };
+        let verifier = Verifier {
+            verify: verify.unwrap_or_default(),
+            is_name_required: required_name.is_some(),
+            trusted: self.trusted.clone(),
+            names,
+            algorithms,
+        };
         let unusable = |error| Fault::lasting(format!("cannot use tls_cert and tls_key: {error}"));
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -108,6 +114,6 @@ fn advice(error: Option<&rustls::Error>) -> &'static str {
             "give the certificate or its issuer in tls_ca, or set tls_verify=none to check nothing"
         }
         Some(rustls::Error::AlertReceived(_)) => "check tls_cert and tls_key",
-        _ => "check that the server uses TLS on this port",
+        _ => "check that the server uses TLS on this port, and has not reached maxclients",
     }
 }

@@ -62,6 +62,11 @@ pub(crate) fn from_text(text: &str) -> Fault {
     classify(&plain(text))
 }
 
+/// Whether a server's first words are that it will not serve this client.
+pub(crate) fn turns_away(text: &str) -> bool {
+    is_full(text) || says(text, &["NOAUTH", "DENIED "])
+}
+
 pub(crate) fn is_full(text: &str) -> bool {
     says(text, &["max number of clients"])
 }
