@@ -124,7 +124,9 @@ async fn strike(world: &World, kind: FaultKind, victim: Worker, random: &mut Rng
             replace(world, victim);
         }
         FaultKind::Shutdown => {
-            if !is_in_force(world, kind) && process::shut_down(world, victim, up_to(&[0, 100, 1000], random)).await {
+            // A process that has shut down may not have exited yet, and its history has room for one shutdown.
+            let is_allowed = !is_in_force(world, kind) && world.history.borrow_mut().process(victim).shutdown.is_none();
+            if is_allowed && process::shut_down(world, victim, up_to(&[0, 100, 1000], random)).await {
                 between_polls().await;
                 replace(world, victim);
             }
