@@ -89,8 +89,9 @@ impl Judge<'_> {
         let cuts = self.faults(FaultKind::Cut).filter(|cut| cut.worker == call.worker).map(|cut| cut.span);
         let cuts = cuts.filter(|&cut| cut.meets(call.waiting()) && any_meets(&self.descheduled(call), cut));
         let cuts: Vec<_> = cuts.filter(|&cut| any_meets(&self.holds(key, call.worker), cut)).collect();
-        let pauses = cuts.iter().copied().chain(self.frozen(call)).map(|span| span.extended(bounds::ABSENT_WAITERS));
-        let pauses = merged(pauses).into_iter().filter(|&pause| any_meets(&cuts, pause));
+        let patience = cuts.iter().copied().chain(self.frozen(call)).map(|span| span.extended(bounds::ABSENT_WAITERS));
+        let pauses = shared(&merged(self.hindered(call)), &merged(patience));
+        let pauses = pauses.into_iter().filter(|&pause| any_meets(&cuts, pause));
         pauses.filter_map(|pause| common(pause, Span { from: cuts[0].from, ..call.waiting() })).collect()
     }
 
