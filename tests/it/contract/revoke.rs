@@ -36,7 +36,6 @@ async fn a_hold_can_be_revoked_as_soon_as_it_starts(store: &Store) {
 
 async fn a_hold_can_be_revoked_as_soon_as_it_has_changed_process(store: &Store) {
     let holder = Call::holding(store.here.lock("k")).await;
-    // Or looking at the queue would take so long that a push no longer grants the key.
     first_renewal(&store.here, "k").await;
     let waiter = Call::start(store.there.lock("k").wait(PATIENCE)).await;
     store.queued("k", 1).await;

@@ -38,8 +38,8 @@ fn classify(text: &str) -> Fault {
         Fault::lasting(format!("the ACL denies something that locking needs: {text}"))
     } else if says(text, &["unknown command", "Unknown Redis command", "Unknown command", "syntax error"]) {
         Fault::lasting(format!("the server lacks a command that is needed (Redis 6.2 or later, with scripts): {text}"))
-    } else if says(text, &["SELECT is not allowed in cluster mode"]) {
-        Fault::lasting(format!("this cluster has only database 0: {text}"))
+    } else if says(text, &["SELECT is not allowed in cluster mode", "DB index is out of range"]) {
+        Fault::lasting(format!("the server has no such database, and most clusters have only database 0: {text}"))
     } else if says(text, &["DENIED ", "No such master", "switch database"]) {
         Fault::lasting(text)
     } else if says(text, &["OOM "]) {
