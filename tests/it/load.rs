@@ -89,8 +89,7 @@ async fn ten_thousand_waiters_on_as_many_keys_share_their_connections_and_all_fi
         let waiters = keys().map(|key| there.lock(key).wait(PATIENCE).run(token()));
         let waiters = tokio::spawn(in_parallel(waiters.collect::<Vec<_>>()));
         queued(&here, "k9999", 1).await;
-        // On a busy machine a link is given up and replaced, and the proxy may see the old one close only later.
-        promptly(eventually("two connections for each locker", async || server.proxy().connections().len() <= 4)).await;
+        assert!(server.proxy().connections().len() <= 4, "two for each locker");
 
         let releases = in_parallel(guards.into_iter().map(|guard| guard.unwrap().release())).await;
         assert_matches!(releases.into_iter().find(Result::is_err), None);
