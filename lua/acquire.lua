@@ -5,7 +5,7 @@
 --        min_hold in ms, round (how many requests this owner has sent before),
 --        listener ('' not to queue, '-' to queue without being woken),
 --        prefix of the wake-up channels, whether to return the marker's value (1 or 0)
--- Reply  {GRANTED, first token, count} | {BUSY, ms until a holder expires}
+-- Reply  {GRANTED, first token, count, 1 if the owner had a hold already} | {BUSY, ms until a holder expires}
 --        | {FOREIGN, its PTTL} | {DONE, marker} | {OTHER_PERMITS, the holders' number}
 --        | {SPENT}, if this owner's hold has been revoked or finished
 
@@ -81,4 +81,4 @@ add_holder(lock, owner, lock.now + lease, token, min_hold == '0' and 0 or lock.n
 -- It may have been passed the lock in another mode, which kept out waiters that fit beside this one.
 admit_waiters(lock, channels)
 save(lock)
-return { GRANTED, first, count }
+return { GRANTED, first, count, passed_to_owner and 1 or 0 }

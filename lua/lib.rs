@@ -20,6 +20,8 @@ pub const RELEASE: &str =
 pub const FINISH: &str = script!("clock.lua", "record.lua", "queue.lua", "finish.lua");
 /// Renews a batch of locks.
 pub const RENEW: &str = script!("batch.lua", "clock.lua", "record.lua", "renew.lua");
+/// Reads and writes the record of a server's reign.
+pub const PULSE: &str = script!("clock.lua", "pulse.lua");
 /// Revokes one hold.
 pub const REVOKE: &str = script!("clock.lua", "record.lua", "queue.lua", "revoke.lua");
 /// Removes a `once` marker.

@@ -35,21 +35,23 @@ impl Builder {
         self.set(|settings| settings.prefix = prefix.into())
     }
 
-    /// Accepts a server that may evict held locks when it is full. Off by default.
+    /// Runs `once` bodies on a server that has evicted keys and still may, although a marker can be gone.
+    /// Off by default.
     pub fn allow_eviction(self, allow: bool) -> Self {
         self.set(|settings| settings.allow_eviction = allow)
     }
 
-    /// How many replicas must acknowledge a grant, renewal or `once` marker. By default one
-    /// where the primary has replicas, else none.
+    /// How many replicas must acknowledge each grant, renewal, release and `once` marker. By default only
+    /// markers wait, for one replica while there is one.
     pub fn replica_acks(self, replicas: u32) -> Self {
         self.set(|settings| settings.replica_acks = Some(replicas))
     }
 
-    /// Takes no locks on a server that started less than this long ago. Set it to the longest
-    /// ttl to outlast the holders that a restart made it forget. Zero by default.
+    /// By default no body starts for 1.7 s after a server may have forgotten a lock. Zero turns that off, for
+    /// tests. With more, no lock is taken on a server that started less than this long ago: the longest ttl
+    /// outlasts even the bodies that cannot be paused.
     pub fn restart_grace(self, grace: Duration) -> Self {
-        self.set(|settings| settings.restart_grace = grace)
+        self.set(|settings| settings.restart_grace = Some(grace))
     }
 
     /// How many calls of this process may wait for one key; 100,000 by default. Any more get
@@ -116,12 +118,12 @@ impl Builder {
         })
     }
 
-    /// Connects, and checks that the server is safe to keep locks on.
+    /// Connects. On a server that is new, or may just have forgotten locks, it waits up to 1.7 s until bodies may start.
     ///
     /// # Errors
     ///
-    /// [`LockError::Invalid`] for a bad URL or setting, wrong credentials or a server that may
-    /// evict; [`LockError::Unavailable`] if no server answers a step of connecting within twice the
+    /// [`LockError::Invalid`] for a bad URL or setting, wrong credentials or the wrong kind of
+    /// server; [`LockError::Unavailable`] if no server answers a step of connecting within twice the
     /// [`timeout`](Self::timeout).
     pub async fn connect(self) -> Result<Locker, LockError> {
         let locker = self.start()?;

@@ -1,6 +1,7 @@
 //! Joins the machine to a store. Events go into a key's state; the requests, wake-ups, timers and
 //! reports that come out are acted on once the table is unlocked.
 
+mod doubt;
 mod exit;
 pub(crate) mod report;
 mod reporter;
@@ -11,12 +12,13 @@ mod timer;
 mod waiters_time;
 mod watchdog;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use self::doubt::Doubts;
 use self::reporter::Report;
 pub(crate) use self::system::System;
 pub(crate) use self::table::Timekeeper;
@@ -27,7 +29,7 @@ pub(crate) use self::timer::Timer;
 use self::watchdog::Alarm;
 use crate::machine::{Admission, Effects, KeyState, Loss, Refusal, Step};
 use crate::store::{
-    Answer, Events, Executor, Fault, Generation, HashedKey, Lane, Moment, Platform, Request, ServerNews, Stamp, Store,
+    Answer, Events, Executor, Fault, HashedKey, Lane, Moment, Platform, Request, ServerNews, Source, Stamp, Store,
     WakeUp,
 };
 
@@ -41,7 +43,7 @@ pub(crate) struct Driver {
     this: Weak<Self>,
     table: Table,
     alarm: Alarm,
-    generation: AtomicU64,
+    doubts: Doubts,
     max_waiters: usize,
     is_stopping: AtomicBool,
     began_stopping: Notify,
@@ -61,7 +63,7 @@ impl Driver {
             table: Table::new(timekeeper, platform.identity().id),
             platform,
             alarm: Alarm::default(),
-            generation: AtomicU64::new(0),
+            doubts: Doubts::new(),
             max_waiters,
             is_stopping: AtomicBool::new(false),
             began_stopping: Notify::new(),
@@ -77,10 +79,6 @@ impl Driver {
 
     pub fn key(&self, text: Arc<str>) -> HashedKey {
         self.table.key(text)
-    }
-
-    fn generation(&self) -> Generation {
-        Generation(self.generation.load(Ordering::SeqCst))
     }
 
     /// Whether a fork has copied this driver without its watchdog. The copy must touch nothing: its
@@ -126,7 +124,7 @@ impl Driver {
         effects: &mut Effects,
         event: impl FnOnce(&mut KeyState, &mut Step<'_>) -> R,
     ) -> R {
-        let circumstances = || Circumstances { now, generation: self.generation(), admission: self.admission() };
+        let circumstances = || Circumstances { now, generation: self.doubts.generation(), admission: self.admission() };
         let (result, new_timer) = self.table.apply(key, circumstances, effects, event);
         match new_timer {
             Some(NewTimer::Watchdogs(due)) => self.alarm.ring_by(due),
@@ -191,7 +189,11 @@ impl Driver {
 
 impl Events for Driver {
     fn stamp(&self) -> Stamp {
-        Stamp { generation: self.generation(), at: self.platform.now() }
+        let (stamp, began_doubt) = self.doubts.stamp(|| self.platform.now());
+        if began_doubt {
+            self.alarm.ring_by(stamp.at);
+        }
+        stamp
     }
 
     fn answer(&self, request: &Request, answer: Answer, lane: Lane, now: Stamp) {
@@ -207,8 +209,16 @@ impl Events for Driver {
     }
 
     fn doubt(&self) {
-        self.generation.fetch_add(1, Ordering::SeqCst);
+        self.doubts.begin();
         self.alarm.ring_by(self.platform.now());
+    }
+
+    fn doubt_at(&self, source: Source, time: Moment) {
+        self.doubts.schedule(source, time);
+    }
+
+    fn may_hold(&self, is_wanted: &dyn Fn(&str) -> bool) -> bool {
+        !self.table.all(|state| !(state.may_hold() && is_wanted(&state.key().text)))
     }
 
     fn report(&self, server: String, news: ServerNews) {

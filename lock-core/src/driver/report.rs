@@ -116,9 +116,10 @@ pub(super) fn server_news(server: &str, news: &ServerNews) {
         ServerNews::Disconnected(fault) => warn!(target: TARGET, %server, cause = ?fault.cause(), "connection lost"),
         ServerNews::Reconnected => info!(target: TARGET, %server, "reconnected"),
         ServerNews::Replaced => info!(target: TARGET, %server, "no longer a primary"),
-        ServerNews::EvictionUnchecked => {
-            warn!(target: TARGET, %server, "INFO is denied, so whether this server may evict locks is unknown")
+        ServerNews::Evicting => {
+            warn!(target: TARGET, %server, "the server is evicting keys, so locks are delayed; give it more memory")
         }
+        ServerNews::BlindSpot(what) => warn!(target: TARGET, %server, %what, "the server cannot be fully checked"),
     });
     #[cfg(feature = "metrics")]
     if matches!(news, ServerNews::Reconnected) {

@@ -47,7 +47,7 @@ impl Alarm {
 
 /// Runs until the locker has been dropped and its last release is done.
 pub(super) async fn run(driver: Arc<Driver>) {
-    let mut generation = driver.generation();
+    let mut generation = driver.doubts.generation();
     let mut next_beat = driver.platform.now();
     loop {
         let now = driver.platform.now();
@@ -63,7 +63,7 @@ pub(super) async fn run(driver: Arc<Driver>) {
         let (due, next) = driver.table.due(now);
         driver.alarm.ring_by(next);
 
-        let current = driver.generation();
+        let current = driver.stamp().generation;
         if generation == current {
             visit(&driver, &due, |_| {}).await;
         } else {

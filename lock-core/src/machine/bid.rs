@@ -49,6 +49,10 @@ enum State {
     Busy {
         retry_at: Moment,
     },
+    /// It has the key, but no body may start yet. It keeps the key by asking again.
+    Delayed {
+        retry_at: Moment,
+    },
     Failed {
         fault: Fault,
         retry_at: Moment,
@@ -75,6 +79,8 @@ pub(super) struct Bid {
     state: State,
     footprint: Footprint,
     unsettled: Option<Unsettled>,
+    /// When a body may start, if the latest answer was a grant.
+    starts_at: Option<Moment>,
     times_given_way: u32,
     /// How many requests this owner has sent.
     round: u32,
@@ -99,6 +105,7 @@ impl Bid {
             state: State::Ready,
             footprint: Footprint::Nothing,
             unsettled: None,
+            starts_at: None,
             times_given_way: 0,
             round: 0,
             if_busy: IfBusy::Queue,
@@ -146,6 +153,7 @@ impl Bid {
             State::Ready | State::InFlight(_) => Moment::NEVER,
             State::Queued { retry_at }
             | State::Busy { retry_at }
+            | State::Delayed { retry_at }
             | State::Failed { retry_at, .. }
             | State::GaveWay { retry_at, .. } => retry_at,
         }
@@ -154,7 +162,7 @@ impl Bid {
     /// Turns away the overdue waiters that the latest answer speaks for.
     pub fn refuse_overdue(&self, queue: &mut Queue, step: &mut Step<'_>) {
         let refusal = match &self.state {
-            State::Ready | State::InFlight(_) => return,
+            State::Ready | State::InFlight(_) | State::Delayed { .. } => return,
             State::Queued { .. } | State::Busy { .. } => Refusal::Busy,
             State::Failed { fault, .. } | State::GaveWay { fault, .. } => Refusal::Failed(fault.clone()),
         };
@@ -212,8 +220,9 @@ impl Bid {
         let terms = self.sponsor.terms;
         let last_ticket = self.last_ticket;
         let was_asked_for = |seat: &Seat| seat.ticket <= last_ticket;
+        let was_to_start_at = self.starts_at.take();
         match answer {
-            Answer::Granted(granted) => self.on_granted(granted, hint, step),
+            Answer::Granted(granted) => self.on_granted(granted, was_to_start_at, hint, step),
             Answer::Busy { queued, retry_in } => {
                 self.on_busy(queued, step.now + retry_in, step.now);
                 if let Some(hint) = hint {
@@ -261,8 +270,18 @@ impl Bid {
         }
     }
 
-    fn on_granted(&mut self, granted: Granted, hint: Option<Hint>, step: &Step<'_>) -> Fate {
+    fn on_granted(
+        &mut self,
+        granted: Granted,
+        was_to_start_at: Option<Moment>,
+        hint: Option<Hint>,
+        step: &Step<'_>,
+    ) -> Fate {
         self.set_footprint(Footprint::Hold);
+        // The earlier time stands only for a hold that has lasted since. A stray may have made this one anew.
+        let has_lasted = granted.is_repeat && self.footprint != Footprint::Stray;
+        let starts_at = was_to_start_at.filter(|_| has_lasted).unwrap_or(Moment::NEVER).min(granted.starts_at);
+        self.starts_at = Some(starts_at);
         if timing::is_too_late(granted.confirmation, step.now) {
             self.fail(Fault::passing("the lock was granted too late to be trusted"), step.now);
             return Fate::Open;
@@ -270,6 +289,17 @@ impl Bid {
         if granted.confirmation.sent.generation != step.generation {
             // Some connection broke meanwhile, perhaps to another server, so it has to be confirmed.
             self.state = State::Ready;
+            return Fate::Open;
+        }
+        let starts_at = starts_at.max(granted.confirmation.resumes_at);
+        if step.now < starts_at {
+            // After a stray it could be put off for ever, so another owner has to bid.
+            if self.footprint == Footprint::Stray && was_to_start_at.is_some_and(|time| time < granted.starts_at) {
+                return Fate::Over;
+            }
+            self.unsettled = None;
+            let retry_at = timing::repeat_while_delayed(granted.confirmation, starts_at, step.now);
+            self.state = State::Delayed { retry_at };
             return Fate::Open;
         }
         // A hold can be revoked once its token is recorded, and that wake-up may have overtaken this answer.

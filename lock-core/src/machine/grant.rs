@@ -17,7 +17,7 @@ const LONG_HOLD_TTLS: u32 = 10;
 enum State {
     /// It is renewed then, or as soon as it is in doubt.
     RenewAt(Moment),
-    /// A renewal has failed, and not even doubt hurries the next.
+    /// A renewal has failed or come too early to end a doubt, so not even doubt hurries the next.
     RetryAt(Moment),
     Renewing,
     /// A wake-up has come since the renewal was sent, so another must follow its answer.
@@ -49,7 +49,7 @@ pub(super) struct Grant {
 
 impl Grant {
     pub fn new(owner: Owner, sponsor: Arc<Seat>, granted: Granted, strays: Strays, now: Moment) -> Self {
-        let Granted { confirmation, tokens, recorded_token } = granted;
+        let Granted { confirmation, tokens, recorded_token, .. } = granted;
         let record_token_at = if recorded_token == 0 { now + RECORD_TOKEN_AFTER } else { Moment::NEVER };
         Self {
             owner,
@@ -215,8 +215,13 @@ impl Grant {
         } else {
             Moment::NEVER
         };
-        self.state = State::RenewAt(next_renewal);
-        self.validity = Validity::of(confirmation);
+        if step.now < confirmation.resumes_at && self.validity.is_in_doubt(step.generation) {
+            self.state = State::RetryAt(next_renewal.min(confirmation.resumes_at));
+            self.validity.deadline = confirmation.deadline;
+        } else {
+            self.state = State::RenewAt(next_renewal);
+            self.validity = Validity::of(confirmation);
+        }
         for seat in &self.users {
             seat.state().confirm(self.validity, step.effects);
         }

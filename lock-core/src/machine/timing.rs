@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::store::{Confirmation, Moment, TURN};
 
 /// A third of the way to the deadline, rounded down to a grid so that renewals form batches.
-pub(super) fn renewal(Confirmation { sent, deadline }: Confirmation) -> Moment {
+pub(super) fn renewal(Confirmation { sent, deadline, .. }: Confirmation) -> Moment {
     if deadline == Moment::NEVER {
         return Moment::NEVER;
     }
@@ -15,8 +15,13 @@ pub(super) fn renewal(Confirmation { sent, deadline }: Confirmation) -> Moment {
 }
 
 /// Whether a grant has come with so little of its lease left that a body would only start to be dropped.
-pub(super) fn is_too_late(Confirmation { sent, deadline }: Confirmation, now: Moment) -> bool {
+pub(super) fn is_too_late(Confirmation { sent, deadline, .. }: Confirmation, now: Moment) -> bool {
     deadline - now <= (deadline - sent.at) / 10
+}
+
+/// When a bid that has the key, but may not start before `starts_at`, asks again. The store may know better by then.
+pub(super) fn repeat_while_delayed(confirmation: Confirmation, starts_at: Moment, now: Moment) -> Moment {
+    renewal(confirmation).min(starts_at).min(now + Duration::from_millis(300))
 }
 
 fn doubled(first: Duration, times: u32) -> Duration {

@@ -105,8 +105,8 @@ impl Record {
             min_hold_ends: now.at + acquire.min_hold.unwrap_or_default(),
             expires: Moment::NEVER,
         });
-        let confirmation = Confirmation { sent: now, deadline: Moment::NEVER };
-        Answer::Granted(Granted { confirmation, recorded_token: tokens.start, tokens })
+        let confirmation = Confirmation::until(now, Moment::NEVER);
+        Answer::Granted(Granted::new(confirmation, tokens.clone(), tokens.start))
     }
 
     pub fn renew(&mut self, owner: Owner, renew: &Renew, now: Stamp) -> Answer {
@@ -115,7 +115,7 @@ impl Record {
             Some(hold) if hold.state == HolderState::Revoked => Answer::Revoked,
             Some(hold) => {
                 hold.expires = renew.until.max(hold.min_hold_ends);
-                Answer::Renewed(Confirmation { sent: now, deadline: renew.until })
+                Answer::Renewed(Confirmation::until(now, renew.until))
             }
         }
     }

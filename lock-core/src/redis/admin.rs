@@ -100,21 +100,27 @@ pub(super) struct Admin<'a> {
 }
 
 impl Admin<'_> {
-    /// Succeeds once a primary has been reached. A dead shard is no reason not to start.
+    /// Succeeds once a primary has been reached, and bodies may start on it. A dead shard is no reason not to start.
     pub async fn check(self) -> Result<(), Fault> {
         self.topology.discovery.ready().await;
-        let nodes = self.topology.primaries()?;
-        let checks = nodes.iter().map(|node| {
-            Box::pin(async {
-                let probe = node.server.health.lock().probe();
-                node.query(vec![probe]).await?;
-                let refusal = node.server.health.lock().refusal(&self.shared.settings, self.shared.platform.now());
-                refusal
-                    .filter(|fault| matches!(fault, Fault::Lasting(_)))
-                    .map_or(Ok(()), |fault| Err(fault.at(&node.server.address)))
-            })
-        });
-        select_ok(checks).await.map(drop)
+        loop {
+            let nodes = self.topology.primaries()?;
+            let checks = nodes.iter().map(|node| {
+                Box::pin(async {
+                    node.query(vec![redis::cmd("TIME")]).await?;
+                    if let Some(fault @ Fault::Lasting(_)) = node.server.refusal() {
+                        return Err(fault.at(&node.server.address));
+                    }
+                    node.server.wait_until_ready().await;
+                    Ok(())
+                })
+            });
+            let result = select_ok(checks).await.map(drop);
+            // The first answer may have named a primary that has been replaced.
+            if !nodes.iter().any(|node| node.server.is_retired()) {
+                return result;
+            }
+        }
     }
 
     /// Runs a command on the node that has `key`.

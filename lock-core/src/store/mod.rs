@@ -40,7 +40,9 @@ pub(crate) type Later<'a, T> = Pin<Box<dyn Future<Output = T> + Send + Sync + 'a
 ///   its owner's hold, a renewal creates none, and a release touches no other owner's.
 /// - **A wake-up is only a hint.** If one can be lost, `Busy` says when to ask again without it.
 /// - **It calls [`Events::doubt`] before any further answer** once it may have missed the loss of a hold.
-/// - **It holds no lock while it calls [`Events`],** since an event may lead straight to a request.
+/// - **If it may have forgotten a hold,** no later grant starts a body before that hold is in doubt.
+/// - **It holds no lock while it calls [`Events`],** since an event may lead straight to a request. Only the two
+///   methods for doubt never do.
 pub(crate) trait Store: Any + Send + Sync + fmt::Debug {
     /// Called once, when [`Events`] can be delivered.
     fn start(&self) {}
@@ -92,8 +94,18 @@ pub(crate) trait Events: Send + Sync {
     /// Starts a new [`Generation`]: no body runs until its hold is confirmed again.
     fn doubt(&self);
 
+    /// Has a new [`Generation`] start at `time`, in place of any time that `source` has named before.
+    fn doubt_at(&self, source: Source, time: Moment);
+
+    /// Whether any key that `is_wanted` is held, or has an acquire under way.
+    fn may_hold(&self, is_wanted: &dyn Fn(&str) -> bool) -> bool;
+
     fn report(&self, server: String, news: ServerNews);
 }
+
+/// Tells apart the servers of one store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Source(pub u64);
 
 /// What an operator should know about a server.
 #[derive(Debug)]
@@ -101,5 +113,7 @@ pub(crate) enum ServerNews {
     Disconnected(Fault),
     Reconnected,
     Replaced,
-    EvictionUnchecked,
+    Evicting,
+    /// What it does not reveal, and what follows from that.
+    BlindSpot(String),
 }

@@ -127,6 +127,18 @@ pub(crate) struct Granted {
     pub tokens: Range<i64>,
     /// The token that `inspect` would show, else 0.
     pub recorded_token: i64,
+    /// Until then a holder that the store has forgotten may be running. That stays true, whatever the store
+    /// forgets later, for as long as this hold lasts.
+    pub starts_at: Moment,
+    /// Whether the owner had a hold already.
+    pub is_repeat: bool,
+}
+
+impl Granted {
+    /// A new hold, on which a body may start at once.
+    pub fn new(confirmation: Confirmation, tokens: Range<i64>, recorded_token: i64) -> Self {
+        Self { confirmation, tokens, recorded_token, starts_at: Moment::ALWAYS, is_repeat: false }
+    }
 }
 
 /// A store's word that it has a hold, and will keep it.
@@ -136,13 +148,19 @@ pub(crate) struct Confirmation {
     pub sent: Stamp,
     /// The hold lasts at least until then without a renewal.
     pub deadline: Moment,
+    /// Until then a holder on a server that this one has replaced may be running, so no body starts or resumes.
+    pub resumes_at: Moment,
 }
 
 impl Confirmation {
+    pub fn until(sent: Stamp, deadline: Moment) -> Self {
+        Self { sent, deadline, resumes_at: Moment::ALWAYS }
+    }
+
     /// For a server with a clock of its own. It starts the lease after the request was sent, so
     /// counting from then is safe.
     pub fn of_lease(sent: Stamp, lease: Duration) -> Self {
-        Self { sent, deadline: sent.at + lease.saturating_sub(drift_margin(lease)) }
+        Self::until(sent, sent.at + lease.saturating_sub(drift_margin(lease)))
     }
 }
 

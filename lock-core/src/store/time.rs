@@ -11,7 +11,7 @@ pub(crate) const RECORD_TOKEN_AFTER: Duration = Duration::from_millis(250);
 /// A connection that answers nothing for this long is broken.
 pub(crate) const SILENCE: Duration = Duration::from_secs(1);
 
-/// Counts a locker's broken connections. A hold that was confirmed in an earlier one is in doubt.
+/// Counts the times that a locker may have missed a loss. A hold that was confirmed in an earlier one is in doubt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Generation(pub u64);
 
@@ -29,6 +29,9 @@ pub struct Moment(pub i64);
 impl Moment {
     /// After every other moment.
     pub const NEVER: Self = Self(i64::MAX);
+
+    /// Before every other moment.
+    pub(crate) const ALWAYS: Self = Self(i64::MIN);
 
     pub(crate) fn round_down(self, grid: Duration) -> Self {
         Self(self.0 - self.0.rem_euclid(nanos(grid)))

@@ -61,6 +61,11 @@ impl KeyState {
         !self.grants.is_empty()
     }
 
+    /// Whether it has a grant, or one may be on its way.
+    pub fn may_hold(&self) -> bool {
+        self.is_held() || !self.spare_bids.is_empty() || self.bid.as_deref().is_some_and(Bid::is_in_flight)
+    }
+
     /// Whether the store may have something for a call that has left.
     pub fn owes_a_release(&self) -> bool {
         self.has_unconfirmed_release() || self.is_bidding() && self.queue.is_empty()

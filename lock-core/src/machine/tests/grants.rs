@@ -65,7 +65,7 @@ fn a_turn_admits_nobody_past_its_deadline() {
     let owner = rig.answer(queued()).owner();
     rig.wake_up(owner, 0);
     let sent = rig.take();
-    rig.grant_with(&sent, Confirmation { sent: sent.stamp, deadline: at(10) });
+    rig.grant_with(&sent, Confirmation::until(sent.stamp, at(10)));
     first.token();
     // With no timer in between.
     rig.now.at = at(10);
@@ -305,12 +305,12 @@ fn a_hold_without_a_deadline_is_told_of_max_hold_and_never_renewed_otherwise() {
     let mut rig = Rig::new();
     let call = rig.call(limited(5000));
     let sent = rig.take();
-    rig.grant_with(&sent, Confirmation { sent: sent.stamp, deadline: Moment::NEVER });
+    rig.grant_with(&sent, Confirmation::until(sent.stamp, Moment::NEVER));
     call.token();
     rig.run_until(250);
     assert_eq!(rig.timer, Moment::NEVER);
     rig.apply(|key, step| key.limit_hold(&call.seat, at(5000), step));
-    let sent = rig.answer(Answer::Renewed(Confirmation { sent: rig.now, deadline: at(5000) }));
+    let sent = rig.answer(Answer::Renewed(Confirmation::until(rig.now, at(5000))));
     assert_eq!((sent.renew().until, rig.timer), (at(5000), at(5000)));
 
     rig.apply(|key, step| key.lose_all(Loss::Shutdown, step));

@@ -280,7 +280,7 @@ impl Rig {
         let tokens = self.next_token..self.next_token + sent.acquire().tokens as i64;
         self.next_token = tokens.end;
         let recorded_token = if sent.acquire().tokens == 1 { tokens.start } else { 0 };
-        self.answer_to(sent, Answer::Granted(Granted { confirmation, tokens, recorded_token }));
+        self.answer_to(sent, Answer::Granted(Granted::new(confirmation, tokens, recorded_token)));
     }
 
     #[track_caller]

@@ -124,9 +124,10 @@ pub(crate) struct Settings {
     pub database: u32,
     pub prefix: String,
     pub allow_eviction: bool,
-    /// `None` to follow the primary's replicas.
+    /// `None` if only `once` markers wait, and only while there is a replica.
     pub replica_acks: Option<u32>,
-    pub restart_grace: Duration,
+    /// `None` for the trust rule's own delay.
+    pub restart_grace: Option<Duration>,
     pub max_waiters: usize,
 }
 
@@ -145,7 +146,7 @@ impl Settings {
             prefix: "lock:".to_owned(),
             allow_eviction: false,
             replica_acks: None,
-            restart_grace: Duration::ZERO,
+            restart_grace: None,
             max_waiters: DEFAULT_MAX_WAITERS,
         }
     }

@@ -59,7 +59,7 @@ impl Draft {
             "prefix" => settings.prefix = value,
             "allow_eviction" => settings.allow_eviction = flag(name, &value)?,
             "replica_acks" => settings.replica_acks = Some(number(name, &value)?),
-            "restart_grace" => settings.restart_grace = duration(name, &value)?,
+            "restart_grace" => settings.restart_grace = Some(duration(name, &value)?),
             "max_waiters" => settings.max_waiters = number(name, &value)?,
             "timeout" => settings.timeout = duration(name, &value)?,
             "address_map" => settings.address_map.add_all(&value)?,

@@ -131,7 +131,7 @@ mod tests {
         assert_eq!(settings.seeds, [tcp("a", 26379), tcp("::1", 5000)]);
         assert_eq!((settings.transport, settings.database, settings.prefix.as_str()), (Transport::Tls, 2, ""));
         assert_eq!((settings.allow_eviction, settings.replica_acks), (true, Some(2)));
-        assert_eq!(settings.restart_grace, Duration::from_secs(90));
+        assert_eq!(settings.restart_grace, Some(Duration::from_secs(90)));
         assert!(matches!(settings.login, Login::Fixed(login) if login == Credentials::new("app", "p@ss")));
     }
 

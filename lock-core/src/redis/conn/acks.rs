@@ -9,10 +9,8 @@ use std::time::Duration;
 
 use redis::Pipeline;
 
-use crate::redis::trust::health::LOOK_SECTIONS;
+use super::gate::Answered;
 use crate::redis::trust::info::Info;
-use crate::redis::trust::replication::Proof;
-use crate::redis::wire::job::Job;
 use crate::store::{Action, Answer, Moment};
 
 const FIRST_SLICE: Duration = Duration::from_millis(25);
@@ -22,16 +20,48 @@ const LONGEST_SLICE_WITHOUT_INFO: Duration = Duration::from_millis(400);
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 struct HeldBack {
-    job: Job,
-    answer: Answer,
-    give_up_at: Moment,
+    answered: Answered,
     /// The primary's, at the first look after the write.
     offset: Option<u64>,
 }
 
+/// Which writes wait for replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    Nothing,
+    /// `once` markers, for one replica.
+    Markers,
+    /// All, for this many.
+    Writes(u32),
+}
+
+impl Need {
+    fn replicas(self) -> Option<u32> {
+        match self {
+            Self::Nothing => None,
+            Self::Markers => Some(1),
+            Self::Writes(replicas) => Some(replicas),
+        }
+    }
+
+    /// Releases count too: one that only a replaced primary saw would leave the key taken for a ttl.
+    pub fn covers(self, Answered { job, answer, .. }: &Answered) -> bool {
+        let reports_a_write = match answer {
+            Answer::Granted(_) | Answer::Renewed(_) | Answer::Released => true,
+            Answer::Gone => !matches!(job.request.action, Action::Renew(_)),
+            _ => false,
+        };
+        match self {
+            Self::Nothing => false,
+            Self::Markers => reports_a_write && job.writes_marker(),
+            Self::Writes(_) => reports_a_write,
+        }
+    }
+}
+
 pub(super) struct Acks {
-    /// What the latest batch needed.
-    proof: Proof,
+    /// That of the latest batch.
+    need: Need,
     /// Oldest first.
     held_back: VecDeque<HeldBack>,
     slice: Duration,
@@ -42,29 +72,20 @@ pub(super) struct Acks {
 /// What a batch's writes need, and the commands that it ends in for that.
 #[derive(Clone, Copy)]
 pub(super) struct Checks {
-    pub proof: Proof,
-    /// An INFO for each of the `LOOK_SECTIONS`.
+    pub need: Need,
+    /// An INFO, for the replicas' offsets.
     pub looks: bool,
     /// A WAIT for this many replicas, after the INFO.
     pub waits_for: Option<u32>,
 }
 
-/// Releases count too: one that only a replaced primary saw would leave the key taken for a ttl.
-pub(super) fn reports_a_write(job: &Job, answer: &Answer) -> bool {
-    match answer {
-        Answer::Granted(_) | Answer::Renewed(_) | Answer::Released => true,
-        Answer::Gone => !matches!(job.request.action, Action::Renew(_)),
-        _ => false,
-    }
-}
-
 impl Acks {
     pub fn new() -> Self {
-        Self { proof: Proof::None, held_back: VecDeque::new(), slice: FIRST_SLICE, backlog_until: None }
+        Self { need: Need::Nothing, held_back: VecDeque::new(), slice: FIRST_SLICE, backlog_until: None }
     }
 
-    pub fn require(&mut self, proof: Proof) {
-        self.proof = proof;
+    pub fn require(&mut self, need: Need) {
+        self.need = need;
         if !self.waits() {
             self.slice = FIRST_SLICE;
             self.backlog_until = None;
@@ -72,12 +93,12 @@ impl Acks {
     }
 
     pub fn waits(&self) -> bool {
-        matches!(self.proof, Proof::Acks(_))
+        self.need != Need::Nothing
     }
 
-    /// How long a WAIT may keep a healthy server silent. The server looks at its timers only ten times a second.
-    pub fn longest_silence(&self) -> Duration {
-        if self.waits() { self.slice + Duration::from_millis(200) } else { Duration::ZERO }
+    /// How long the latest WAIT may block the connection.
+    pub fn blocks_for(&self) -> Duration {
+        if self.waits() { self.slice } else { Duration::ZERO }
     }
 
     pub fn are_awaited(&self) -> bool {
@@ -86,24 +107,23 @@ impl Acks {
 
     /// Ends a batch. `backlog` is whether more work is queued behind it.
     pub fn add_checks(&self, commands: &mut Pipeline, has_info: bool, backlog: bool, now: Moment) -> Checks {
-        let (looks, waits_for) = match (self.proof, self.backlog_until) {
-            (Proof::None, _) => (false, None),
-            (Proof::Look, _) => (true, None),
-            (Proof::Acks(_), Some(until)) if backlog && now < until => (false, None),
+        let (looks, waits_for) = match (self.need.replicas(), self.backlog_until) {
+            (None, _) => (false, None),
+            (Some(_), Some(until)) if backlog && now < until => (false, None),
             // The WAIT asks the replicas for the offset that the INFO shows, so one that is well soon has it.
-            (Proof::Acks(replicas), missed) => (has_info && missed.is_some(), Some(replicas)),
+            (Some(replicas), missed) => (has_info && missed.is_some(), Some(replicas)),
         };
-        for section in LOOK_SECTIONS.iter().filter(|_| looks) {
-            commands.cmd("INFO").arg(section);
+        if looks {
+            commands.cmd("INFO").arg("replication");
         }
         if let Some(replicas) = waits_for {
             commands.cmd("WAIT").arg(replicas).arg(self.slice.as_millis());
         }
-        Checks { proof: self.proof, looks, waits_for }
+        Checks { need: self.need, looks, waits_for }
     }
 
-    pub fn hold_back(&mut self, job: Job, answer: Answer, now: Moment) {
-        self.held_back.push_back(HeldBack { job, answer, give_up_at: now + TIMEOUT, offset: None });
+    pub fn hold_back(&mut self, answered: Answered) {
+        self.held_back.push_back(HeldBack { answered, offset: None });
     }
 
     pub fn note_success(&mut self) {
@@ -116,12 +136,12 @@ impl Acks {
     }
 
     /// Takes the answers that are given up by `time`; all of them for `Moment::NEVER`.
-    pub fn take(&mut self, time: Moment) -> impl Iterator<Item = (Job, Answer)> {
-        self.take_while(move |held| held.give_up_at <= time)
+    pub fn take(&mut self, time: Moment) -> impl Iterator<Item = Answered> {
+        self.take_while(move |held| held.answered.at + TIMEOUT <= time)
     }
 
     /// Takes the answers whose writes this many replicas have, by an INFO that followed them all.
-    pub fn take_acknowledged(&mut self, info: Info<'_>, replicas: u32) -> impl Iterator<Item = (Job, Answer)> {
+    pub fn take_acknowledged(&mut self, info: Info<'_>, replicas: u32) -> impl Iterator<Item = Answered> {
         let offset = info.offset();
         let acknowledged = info.acknowledged_by(replicas).filter(|_| !info.is_replica());
         for held in self.held_back.iter_mut().rev().take_while(|held| held.offset.is_none()) {
@@ -130,8 +150,8 @@ impl Acks {
         self.take_while(move |held| held.offset <= acknowledged)
     }
 
-    fn take_while(&mut self, is_due: impl Fn(&HeldBack) -> bool) -> impl Iterator<Item = (Job, Answer)> {
+    fn take_while(&mut self, is_due: impl Fn(&HeldBack) -> bool) -> impl Iterator<Item = Answered> {
         let due = self.held_back.partition_point(is_due);
-        self.held_back.drain(..due).map(|held| (held.job, held.answer))
+        self.held_back.drain(..due).map(|held| held.answered)
     }
 }

@@ -196,13 +196,19 @@ async fn serve(server: Arc<Server>, mailbox: Arc<Mailbox>, lane: Lane) {
             Ok(mut session) => {
                 server.set_up();
                 let fault = poll_fn(|cx| session.poll(cx)).await;
-                shared.doubt();
-                server.set_down();
-                shared.report(address, ServerNews::Disconnected(fault.clone()));
+                server.update(|knowledge, _| knowledge.trust.on_break());
+                if !matches!(fault, Fault::Rerouted) {
+                    shared.doubt();
+                    server.set_down();
+                    shared.report(address, ServerNews::Disconnected(fault.clone()));
+                    server.pulse_wanted.notify_one();
+                }
                 session.fail_all(&fault.at(address), lane);
             }
             Err(fault) => {
-                server.set_down();
+                if server.set_down() {
+                    shared.report(address, ServerNews::Disconnected(fault.clone()));
+                }
                 mailbox.fail_all(&fault.at(address), shared, lane);
                 let pause = Duration::from_millis(fastrand::u64(30..70));
                 shared.platform.sleep_until(shared.platform.now() + pause).await;

@@ -8,15 +8,12 @@ use redis::{Cmd, Value};
 use tokio::sync::oneshot;
 
 use super::link::Link;
+use super::monitor::Monitor;
 use super::server::Server;
 use super::shared::{Router, Shared};
 use crate::redis::config::Address;
-use crate::redis::trust::health::Health;
 use crate::redis::wire::job::{Job, Query};
 use crate::store::{Executor, Fault, Lane};
-
-const MONITOR_PERIOD: Duration = Duration::from_secs(1);
-const MONITOR_PERIOD_IN_TROUBLE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Node {
     pub server: Arc<Server>,
@@ -24,52 +21,26 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// `former` is the primary whose slots it takes, if any.
-    pub fn start(address: Address, former: Option<&Self>, shared: &Arc<Shared>, router: Weak<dyn Router>) -> Arc<Self> {
-        let formers_health = former.map(|former| former.server.health.lock());
-        let health = Health::new(&shared.settings.deployment, formers_health.as_deref());
-        drop(formers_health);
-        let server = Arc::new(Server::new(address, health, shared.clone(), router));
+    pub fn start(address: Address, shared: &Arc<Shared>, router: Weak<dyn Router>) -> Arc<Self> {
+        let server = Arc::new(Server::new(address, shared.clone(), router));
         let node = Arc::new(Self { server, links: RwLock::default() });
-        shared.platform.spawn(Executor::Library, Box::pin(node.clone().monitor()));
+        shared.platform.spawn(Executor::Library, Box::pin(Monitor::run(node.clone())));
         node
-    }
-
-    /// Keeps the health current. That also keeps a connection open on the library's thread,
-    /// so that a dying server is noticed whatever the caller's runtime is doing.
-    async fn monitor(self: Arc<Self>) {
-        let Server { health, shared, .. } = &*self.server;
-        let platform = &shared.platform;
-        while !self.server.is_retired() && shared.events.strong_count() > 0 {
-            let probe = health.lock().probe();
-            let asked_at = platform.now();
-            if let Ok(mut replies) = self.query(vec![probe]).await {
-                let now = platform.now();
-                let observed = health.lock().observe(replies.pop(), asked_at, now);
-                if observed.is_err() {
-                    // It was demoted under an open connection. New ones learn why.
-                    self.server.set_down();
-                    shared.doubt();
-                    self.close_links();
-                }
-            }
-            let answered_at = platform.now();
-            platform.sleep_until(answered_at + MONITOR_PERIOD_IN_TROUBLE).await;
-            if !self.server.is_in_trouble() {
-                platform.sleep_until(answered_at + MONITOR_PERIOD).await;
-            }
-        }
-        self.close_links();
     }
 
     /// Nothing is sent to it from now on, and what is under way is sent elsewhere.
     pub fn retire(&self) {
         self.server.set_retired();
+        self.replace_connections();
+    }
+
+    /// What is under way is sent again.
+    pub(super) fn replace_connections(&self) {
         self.server.shared.doubt();
         self.close_links();
     }
 
-    fn close_links(&self) {
+    pub(super) fn close_links(&self) {
         let links = std::mem::take(&mut *self.links.write());
         links.iter().for_each(|link| link.close());
     }
@@ -86,8 +57,16 @@ impl Node {
 
     /// Runs commands on the library's connection.
     pub async fn query(&self, commands: Vec<Cmd>) -> Result<Vec<Value>, Fault> {
+        match self.blocking_query(commands.clone(), Duration::ZERO).await {
+            Err(Fault::Rerouted) => self.blocking_query(commands, Duration::ZERO).await,
+            replies => replies,
+        }
+    }
+
+    /// One try at commands that may keep the server silent for `blocks_for`.
+    pub(super) async fn blocking_query(&self, commands: Vec<Cmd>, blocks_for: Duration) -> Result<Vec<Value>, Fault> {
         let (reply, replies) = oneshot::channel();
-        drop(self.with_link(Executor::Library, Query { commands, reply }, Link::ask));
+        drop(self.with_link(Executor::Library, Query { commands, blocks_for, reply }, Link::ask));
         replies.await.unwrap_or(Err(Fault::Rerouted))
     }
 

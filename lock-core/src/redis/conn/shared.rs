@@ -1,18 +1,25 @@
 //! What all of a locker's connections have in common.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 use super::dial::Dialer;
 use crate::redis::config::{Address, Credentials, Login, Settings};
 use crate::redis::wire::job::Job;
 use crate::redis::wire::layout::Layout;
 use crate::redis::wire::replies::Redirect;
-use crate::store::{Answer, Events, Executor, Fault, Lane, Platform, Reach, ServerNews};
+use crate::store::{Answer, Events, Executor, Fault, Lane, Platform, Reach, ServerNews, Source};
 
-/// Finds a server for a job that has to be sent again.
+/// What a server's connections need of the topology.
 pub(crate) trait Router: Send + Sync {
+    /// Finds a server for a job that has to be sent again.
     fn resend(&self, job: Job, redirect: Option<Redirect>, lane: Lane);
+
+    /// Has the Sentinels or the cluster asked who the primaries are.
+    fn ask_authority(&self);
 }
 
 pub(crate) struct Shared {
@@ -22,12 +29,23 @@ pub(crate) struct Shared {
     pub platform: Arc<dyn Platform>,
     pub events: Weak<dyn Events>,
     listeners: AtomicU64,
+    sources: AtomicU64,
+    reported_blind_spots: Mutex<BTreeSet<String>>,
 }
 
 impl Shared {
     pub fn new(settings: Settings, dialer: Dialer, platform: Arc<dyn Platform>, events: Weak<dyn Events>) -> Self {
         let layout = Layout::new(&settings, &platform.identity());
-        Self { settings, layout, dialer, platform, events, listeners: AtomicU64::new(0) }
+        Self {
+            settings,
+            layout,
+            dialer,
+            platform,
+            events,
+            listeners: AtomicU64::new(0),
+            sources: AtomicU64::new(0),
+            reported_blind_spots: Mutex::default(),
+        }
     }
 
     pub fn fail(&self, jobs: impl IntoIterator<Item = Job>, fault: &Fault, reach: Reach, lane: Lane) {
@@ -48,6 +66,17 @@ impl Shared {
         if let Some(events) = self.events.upgrade() {
             events.report(server.to_string(), news);
         }
+    }
+
+    /// Each is reported once, however many servers and connections show it.
+    pub fn report_blind_spot(&self, server: &Address, what: String) {
+        if self.reported_blind_spots.lock().insert(what.clone()) {
+            self.report(server, ServerNews::BlindSpot(what));
+        }
+    }
+
+    pub fn next_source(&self) -> Source {
+        Source(self.sources.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Ends the name of a new connection's wake-up channel.

@@ -1,11 +1,10 @@
 //! What a cluster node says about the primaries.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use super::view::{Listing, Liveness, ReplicaStatus, View};
+use super::view::{Listing, Liveness, View};
 use crate::redis::config::Address;
 use crate::redis::wire::faults::{self, read as reply};
 use crate::store::Fault;
@@ -13,16 +12,14 @@ use crate::store::Fault;
 const NOT_A_NODE: &str = "this is not a cluster node; use redis:// or redis+sentinel://";
 
 /// Only NODES has epochs and health; only SLOTS has the endpoints that clients should use.
-pub(super) fn questions() -> [Cmd; 3] {
-    [redis::cmd("CLUSTER").arg("NODES").take(), redis::cmd("CLUSTER").arg("SLOTS").take(), redis::cmd("TIME")]
+pub(super) fn questions() -> [Cmd; 2] {
+    [redis::cmd("CLUSTER").arg("NODES").take(), redis::cmd("CLUSTER").arg("SLOTS").take()]
 }
 
 struct Member<'a> {
     flags: Vec<&'a str>,
     /// The id of the node that it replicates.
     primary: &'a str,
-    /// When it last answered, by the clock of the node that is asked, in milliseconds.
-    heard_at: u64,
     epoch: u64,
 }
 
@@ -31,27 +28,23 @@ impl Member<'_> {
         self.flags.contains(&flag)
     }
 
-    fn liveness(&self, now: u64) -> Liveness {
-        if self.is("myself") {
-            Liveness::Heard(Duration::ZERO)
-        } else if self.is("fail") {
+    fn liveness(&self) -> Liveness {
+        if self.is("fail") {
             Liveness::BeingReplaced
         } else if self.is("fail?") {
             Liveness::Unreachable
         } else {
-            Liveness::Heard(Duration::from_millis(now.saturating_sub(self.heard_at)))
+            Liveness::Up
         }
     }
 }
 
 fn member(line: &str) -> Option<(&str, Member<'_>)> {
-    let [id, _address, flags, primary, _pinged_at, heard_at, epoch, ..] = line.split(' ').collect::<Vec<_>>()[..]
+    let [id, _address, flags, primary, _pinged_at, _heard_at, epoch, ..] = line.split(' ').collect::<Vec<_>>()[..]
     else {
         return None;
     };
-    let heard_at = heard_at.parse().ok()?;
-    let epoch = epoch.parse().ok()?;
-    Some((id, Member { flags: flags.split(',').collect(), primary, heard_at, epoch }))
+    Some((id, Member { flags: flags.split(',').collect(), primary, epoch: epoch.parse().ok()? }))
 }
 
 /// A node's address and id in a CLUSTER SLOTS reply.
@@ -65,17 +58,10 @@ pub(super) fn read(replies: Vec<Value>, asked: &Address) -> Result<View, Fault> 
     let mut replies = replies.into_iter();
     let nodes: String = faults::read_if_supported(replies.next(), NOT_A_NODE)?;
     let ranges: Vec<Value> = reply(replies.next())?;
-    let (seconds, micros): (u64, u64) = reply(replies.next())?;
-    let now = seconds.saturating_mul(1000).saturating_add(micros / 1000);
     let members: BTreeMap<_, _> = nodes.lines().filter_map(member).collect();
-    let mut replicas_of = BTreeMap::<_, ReplicaStatus>::new();
+    let mut replicas_of = BTreeMap::<_, u32>::new();
     for member in members.values() {
-        let tally = replicas_of.entry(member.primary).or_default();
-        *tally = match *tally {
-            tally if member.is("fail") => tally.max(ReplicaStatus::Down),
-            ReplicaStatus::Up(others) => ReplicaStatus::Up(others + 1),
-            _ => ReplicaStatus::Up(1),
-        };
+        *replicas_of.entry(member.primary).or_default() += 1;
     }
 
     let mut primaries = BTreeMap::new();
@@ -98,7 +84,7 @@ pub(super) fn read(replies: Vec<Value>, asked: &Address) -> Result<View, Fault> 
                 address: address.clone(),
                 epoch: member.epoch,
                 slots: Vec::new(),
-                liveness: member.liveness(now),
+                liveness: member.liveness(),
                 replicas: replicas_of.get(id.as_str()).copied().unwrap_or_default(),
             }
         });

@@ -13,11 +13,12 @@ use futures_util::future::{AbortHandle, Either, abortable, select};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use super::routes::{Phase, Routes};
-use super::view::{Listing, Opinions, ReplicaStatus, VIEW_LIFE, View};
+use super::routes::Routes;
+use super::view::{Opinions, VIEW_LIFE, View};
 use super::{cluster, sentinel};
 use crate::redis::config::{Address, Deployment};
 use crate::redis::conn::{Connection, Shared};
+use crate::redis::trust::rule::Votes;
 use crate::store::{Executor, Fault, Moment, ServerNews};
 
 /// How often each is asked while all is well.
@@ -109,36 +110,24 @@ impl Discovery {
         let names_the_same = matches!((&peer.answer, &answer), (Some((_, Ok(old))), Ok(new)) if old.peers == new.peers);
         peer.answer = Some((asked_at, answer));
         let opinions = Opinions::gather(views(&peers), now);
-        let phase = if self.is_ready() { Phase::Running } else { Phase::Starting };
         let mut routes = self.routes.write();
         if let Some((_, Ok(view))) = &peers[from].answer {
             for listing in &view.primaries {
-                routes.consider(listing, &opinions, phase);
+                routes.consider(listing, &opinions);
             }
         }
         let replaced = routes.take_replaced();
         let nodes = routes.nodes();
         drop(routes);
-        for node in &nodes {
-            let replication = &mut node.server.health.lock().replication;
-            let silent_since = replication.troubled_since(now);
-            replication.set_standing(opinions.standing(&node.server.address, silent_since), now + VIEW_LIFE);
-            // While replicas acknowledge, they show that it stands. One voter's word is not enough:
-            // cut off, it may go on naming a primary long after its end.
-            let needs_votes =
-                node.server.is_down() || silent_since.is_some() || opinions.candidates(&node.server.address).is_some();
-            if (needs_votes || !replication.has_stood()) && opinions.majority(&node.server.address, |_, _| true) {
-                replication.stood(asked_at);
-            }
-        }
+        let votes: Vec<_> = nodes.iter().map(|node| self.votes(&opinions, &node.server.address)).collect();
         if !names_the_same {
             self.keep_peers(&mut peers);
         }
-        // A Sentinel that was reset while it was cut off with a replaced primary lists no replica of it.
-        let suffices = |listing: &Listing| self.shared.layout.clustered || listing.replicas != ReplicaStatus::None;
-        let is_ready = views(&peers).any(|(_, view)| view.primaries.iter().any(suffices))
-            || peers.values().all(|peer| peer.answer.is_some());
+        let is_ready = views(&peers).next().is_some() || peers.values().all(|peer| peer.answer.is_some());
         drop(peers);
+        for (node, votes) in nodes.iter().zip(votes) {
+            node.server.hear(votes);
+        }
         for node in replaced {
             self.shared.report(&node.server.address, ServerNews::Replaced);
             node.retire();
@@ -146,6 +135,15 @@ impl Discovery {
         if is_ready {
             self.set_ready();
         }
+    }
+
+    fn votes(&self, opinions: &Opinions<'_>, address: &Address) -> Votes {
+        let mut votes = opinions.votes(address);
+        // A node's epoch also rises when it is given a slot. Its pulses tell which slots are new.
+        if self.shared.layout.clustered {
+            votes.majority = votes.majority.map(|(asked_at, _)| (asked_at, 0));
+        }
+        votes
     }
 
     /// Asks the seeds and whoever they name, and stops asking those that nobody names any more.
@@ -172,7 +170,7 @@ impl Discovery {
             let asked_at = platform.now();
             let answer = ask(&address, &mut connection, &self.shared).await;
             let hurried = self.hurry.notified();
-            let sees_a_failover = answer.as_ref().is_ok_and(|view| view.being_replaced().next().is_some());
+            let sees_a_failover = answer.as_ref().is_ok_and(|view| view.sees_a_failover());
             self.record(&address, asked_at, answer.map_err(|fault| fault.at(&address)));
             if sees_a_failover {
                 self.hurry();

@@ -87,7 +87,7 @@ impl Topology {
         let mut routes = self.routes.write();
         routes.primary(slot).filter(|primary| primary.server.address == redirect.sender)?;
         Some(match redirect.kind {
-            RedirectKind::Ask => routes.node(slot, &redirect.target),
+            RedirectKind::Ask => routes.node(&redirect.target),
             RedirectKind::Moved => {
                 self.discovery.hurry();
                 routes.assign(slot, &redirect.target)
@@ -95,11 +95,11 @@ impl Topology {
         })
     }
 
-    /// Looks after the links, and looks for a new primary while one is in trouble.
+    /// Looks after the links, and looks for a new primary while one is in question.
     pub fn beat(&self) {
         let nodes = self.routes.read().nodes();
         nodes.iter().for_each(|node| node.beat());
-        if nodes.is_empty() || nodes.iter().any(|node| node.server.is_in_trouble()) {
+        if nodes.is_empty() || nodes.iter().any(|node| node.server.is_in_question()) {
             self.discovery.hurry();
         }
     }
@@ -112,6 +112,10 @@ impl Topology {
 }
 
 impl Router for Topology {
+    fn ask_authority(&self) {
+        self.discovery.hurry();
+    }
+
     fn resend(&self, mut job: Job, redirect: Option<Redirect>, lane: Lane) {
         job.resends = job.resends.saturating_add(1);
         let Hop { node, is_asking } = self.next_hop(redirect, job.slot);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
-use super::view::{Listing, Liveness, Opinions, ReplicaStatus};
+use super::view::{Listing, Opinions};
 use crate::redis::config::Address;
 use crate::redis::conn::{Node, Router, Shared};
 use crate::redis::wire::layout::SLOTS;
@@ -25,13 +25,6 @@ struct Known {
     had_slots: bool,
     /// The epoch and slots of a listing that the routes agree with, so that a cluster's repeats of it cost nothing.
     settled: Option<(u64, Vec<RangeInclusive<u16>>)>,
-}
-
-/// Whether the first look for the primaries is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
-    Starting,
-    Running,
 }
 
 pub(super) struct Routes {
@@ -55,11 +48,9 @@ impl Routes {
         self.nodes.values().map(|known| known.node.clone()).collect()
     }
 
-    /// The node at `address`, which is taking over `slot`.
-    pub fn node(&mut self, slot: u16, address: &Address) -> Arc<Node> {
-        let former = self.slots.get(usize::from(slot)).and_then(|slot| slot.node.as_deref());
+    pub fn node(&mut self, address: &Address) -> Arc<Node> {
         let start = || Known {
-            node: Node::start(address.clone(), former, &self.shared, self.router.clone()),
+            node: Node::start(address.clone(), &self.shared, self.router.clone()),
             slots: 0,
             had_slots: false,
             settled: None,
@@ -68,7 +59,7 @@ impl Routes {
     }
 
     pub fn assign(&mut self, slot: u16, address: &Address) -> Arc<Node> {
-        let node = self.node(slot, address);
+        let node = self.node(address);
         let Some(slot) = self.slots.get_mut(usize::from(slot)) else { return node };
         if let Some(former) =
             slot.node.replace(node.clone()).and_then(|former| self.nodes.get_mut(&former.server.address))
@@ -85,43 +76,28 @@ impl Routes {
 
     /// Takes in one server's word on a primary. An older listing wins only with a majority behind it, over a
     /// dead primary that nobody names any more, as when a deployment has been rebuilt.
-    pub fn consider(&mut self, listing: &Listing, opinions: &Opinions<'_>, phase: Phase) {
+    pub fn consider(&mut self, listing: &Listing, opinions: &Opinions<'_>) {
         let settled = self.nodes.get(&listing.address).and_then(|known| known.settled.as_ref());
-        // A Sentinel's listing is cheap to take in again, and may list replicas that its first did not.
-        if self.shared.layout.clustered
-            && settled.is_some_and(|(epoch, slots)| *epoch == listing.epoch && *slots == listing.slots)
-        {
+        if settled.is_some_and(|(epoch, slots)| *epoch == listing.epoch && *slots == listing.slots) {
             return;
         }
-        let is_heard = |_, listing: &Listing| matches!(listing.liveness, Liveness::Heard(_));
-        let has_majority = LazyCell::new(|| opinions.majority(&listing.address, is_heard));
+        let has_majority = LazyCell::new(|| opinions.is_up_by_majority(&listing.address));
         let named = LazyCell::new(|| opinions.primaries());
         let is_outvoted = |node: &Node| node.server.is_down() && *has_majority && !named.contains(&node.server.address);
-        // Answers that differ at the start tell of a promotion of any age.
-        let mut is_successor = phase == Phase::Running;
         let mut agreed = true;
         for number in listing.slots.iter().cloned().flatten() {
             let Some(slot) = self.slots.get_mut(usize::from(number)) else { continue };
             match &slot.node {
                 Some(node) if node.server.address == listing.address => slot.epoch = slot.epoch.max(listing.epoch),
                 Some(node) if listing.epoch <= slot.epoch && !is_outvoted(node) => agreed = false,
-                former => {
-                    is_successor &= former.is_some() && slot.epoch < listing.epoch;
+                _ => {
                     slot.epoch = listing.epoch;
                     self.assign(number, &listing.address);
                 }
             }
         }
-        let Some(known) = self.nodes.get_mut(&listing.address) else { return };
-        if agreed {
+        if agreed && let Some(known) = self.nodes.get_mut(&listing.address) {
             known.settled = Some((listing.epoch, listing.slots.clone()));
-        }
-        let replication = &mut known.node.server.health.lock().replication;
-        if !is_successor {
-            replication.deny_succession();
-        }
-        if listing.replicas != ReplicaStatus::None {
-            replication.hear_of_replicas();
         }
     }
 

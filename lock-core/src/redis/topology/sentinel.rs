@@ -1,11 +1,10 @@
 //! What a Sentinel says about a master.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use super::view::{Listing, Liveness, ONLY_SLOT, ReplicaStatus, View};
+use super::view::{Listing, Liveness, ONLY_SLOT, View};
 use crate::redis::config::Address;
 use crate::redis::wire::faults::{self, read as reply};
 use crate::store::Fault;
@@ -19,13 +18,12 @@ pub(super) const EVENTS: [&str; 3] = ["+try-failover", "+promoted-slave", "+swit
 
 /// The address comes last, so it is never older than the epoch. MASTER's own address stays
 /// the old one until a failover has quite ended.
-pub(super) fn questions(master: &str) -> [Cmd; 5] {
+pub(super) fn questions(master: &str) -> [Cmd; 4] {
     let about_master = |question| redis::cmd("SENTINEL").arg(question).arg(master).take();
     [
         about_master("MASTER"),
         redis::cmd("SENTINEL").arg("MYID").take(),
         about_master("SENTINELS"),
-        about_master("REPLICAS"),
         address_question(master),
     ]
 }
@@ -47,12 +45,12 @@ fn number(server: &Fields, name: &str) -> Result<u64, Fault> {
     server.get(name).and_then(|value| value.parse().ok()).ok_or_else(faults::unexpected_reply)
 }
 
-fn liveness(server: &Fields) -> Result<Liveness, Fault> {
-    Ok(match server.get("flags").map_or("", String::as_str) {
-        "master" | "slave,promoted" => Liveness::Heard(Duration::from_millis(number(server, "last-ok-ping-reply")?)),
+fn liveness(master: &Fields) -> Liveness {
+    match master.get("flags").map_or("", String::as_str) {
+        "master" => Liveness::Up,
         flags if flags.contains("failover_in_progress") || flags.contains("o_down") => Liveness::BeingReplaced,
         _ => Liveness::Unreachable,
-    })
+    }
 }
 
 pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Fault> {
@@ -61,19 +59,12 @@ pub(super) fn read(replies: Vec<Value>, sentinel: &Address) -> Result<View, Faul
     // Without these it still leads to the primary, but cannot vouch for it.
     let voter = reply(replies.next()).ok();
     let others = reply::<Vec<Fields>>(replies.next()).unwrap_or_default();
-    let listed = reply::<Vec<Fields>>(replies.next());
     let address = read_address(replies.next(), sentinel)?;
 
-    // Until a failover has quite ended, its leader lists the new primary among the replicas.
-    let is_primary = |server: &&Fields| announced(server, sentinel).is_some_and(|own| own == address);
-    let primary = [&master].into_iter().chain(listed.iter().flatten()).find(is_primary);
-    let liveness = primary.map_or(Ok(Liveness::Unreachable), liveness)?;
-    let is_up = |replica: &&Fields| !replica.get("flags").is_some_and(|flags| flags.contains("s_down"));
-    let replicas = match (number(&master, "num-slaves")?, listed.map(|listed| listed.iter().filter(is_up).count())) {
-        (0, _) => ReplicaStatus::None,
-        (_, Ok(0)) => ReplicaStatus::Down,
-        (_, up) => ReplicaStatus::Up(u32::try_from(up.unwrap_or(1)).unwrap_or(u32::MAX)),
-    };
+    let is_just_promoted = announced(&master, sentinel).is_some_and(|old| old != address);
+    let liveness = if is_just_promoted { Liveness::Up } else { liveness(&master) };
+    // Unlike SENTINEL REPLICAS, this counts those with `replica-announced no`, which can be promoted too.
+    let replicas = u32::try_from(number(&master, "num-slaves")?).unwrap_or(u32::MAX);
     Ok(View {
         voter,
         voters: usize::try_from(number(&master, "num-other-sentinels")?).unwrap_or(usize::MAX).saturating_add(1),

@@ -1,14 +1,15 @@
 //! What Sentinels or cluster nodes say of the primaries, and what they agree on.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::redis::config::Address;
-use crate::redis::trust::replication::Standing;
+use crate::redis::trust::rule::Votes;
 use crate::store::Moment;
 
-/// An answer counts for this long.
+/// An answer can lead back to an older epoch for this long.
 pub(super) const VIEW_LIFE: Duration = Duration::from_secs(1);
 
 /// Outside a cluster, every key is in slot 0.
@@ -21,23 +22,13 @@ pub(super) struct Listing {
     pub epoch: u64,
     pub slots: Vec<RangeInclusive<u16>>,
     pub liveness: Liveness,
-    pub replicas: ReplicaStatus,
-}
-
-/// The state of a primary's replicas.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum ReplicaStatus {
-    #[default]
-    None,
-    Down,
-    /// This many are not known to be down.
-    Up(u32),
+    /// Those that are down included.
+    pub replicas: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Liveness {
-    /// It was heard from this long before the answer.
-    Heard(Duration),
+    Up,
     Unreachable,
     BeingReplaced,
 }
@@ -54,82 +45,103 @@ pub(super) struct View {
 }
 
 impl View {
-    pub fn being_replaced(&self) -> impl Iterator<Item = &Listing> {
-        self.primaries.iter().filter(|primary| primary.liveness == Liveness::BeingReplaced)
+    pub fn sees_a_failover(&self) -> bool {
+        self.primaries.iter().any(|primary| primary.liveness == Liveness::BeingReplaced)
     }
 }
 
-/// The answers that still count, each with the time at which it was asked for.
+/// Each server's latest answer, with the time at which it was asked for.
 pub(super) struct Opinions<'a> {
     views: Vec<(Moment, &'a View)>,
-    being_replaced: Vec<&'a Listing>,
-    /// Each server's latest answer, however old.
-    latest: Vec<&'a View>,
+    now: Moment,
 }
 
 impl<'a> Opinions<'a> {
-    pub fn gather(views: impl Iterator<Item = (Moment, &'a View)> + Clone, now: Moment) -> Self {
-        let latest = views.clone().map(|(_, view)| view).collect();
-        let views: Vec<_> = views.filter(|(at, _)| now < *at + VIEW_LIFE).collect();
-        Self { being_replaced: views.iter().flat_map(|(_, view)| view.being_replaced()).collect(), views, latest }
-    }
-
-    /// The replicas of a primary that anyone says is being replaced.
-    pub fn candidates(&self, address: &Address) -> Option<ReplicaStatus> {
-        self.being_replaced.iter().filter(|listing| listing.address == *address).map(|listing| listing.replicas).max()
+    pub fn gather(views: impl Iterator<Item = (Moment, &'a View)>, now: Moment) -> Self {
+        Self { views: views.collect(), now }
     }
 
     /// All that anyone named as a primary when it last answered.
     pub fn primaries(&self) -> BTreeSet<&'a Address> {
-        self.latest.iter().flat_map(|view| &view.primaries).map(|listing| &listing.address).collect()
+        self.views.iter().flat_map(|(_, view)| &view.primaries).map(|listing| &listing.address).collect()
     }
 
-    /// Whether most voters name `address` as a primary, in a listing that `agrees`.
-    pub fn majority(&self, address: &Address, agrees: impl Fn(Moment, &Listing) -> bool) -> bool {
-        let voters = self.views.iter().map(|(_, view)| view.voters).max().unwrap_or(usize::MAX);
-        let ayes = self.views.iter().filter(|(at, view)| {
-            view.primaries.iter().any(|listing| listing.address == *address && agrees(*at, listing))
-        });
-        ayes.filter_map(|(_, view)| view.voter.as_ref()).collect::<BTreeSet<_>>().len() > voters / 2
+    /// Who names `address` as a primary, latest first.
+    fn ayes(&self, address: &Address) -> Vec<(Moment, &'a View, &'a Listing)> {
+        let listing = |view: &'a View| view.primaries.iter().find(|listing| listing.address == *address);
+        let mut ayes: Vec<_> = self.views.iter().filter_map(|&(at, view)| Some((at, view, listing(view)?))).collect();
+        ayes.sort_by_key(|(at, ..)| Reverse(*at));
+        ayes
     }
 
-    pub fn standing(&self, address: &Address, silent_since: Option<Moment>) -> Option<Standing> {
-        match self.candidates(address) {
-            Some(ReplicaStatus::Up(count)) => Some(Standing::Contested { heirs: count }),
-            Some(_) => None,
-            None => silent_since
-                .filter(|&since| self.majority(address, |at, listing| confirms(listing, at, since)))
-                .map(|silent_since| Standing::Vouched { silent_since }),
+    /// The time since which most voters have given one of these answers, which come latest first.
+    fn majority(&self, ayes: impl Iterator<Item = (Moment, &'a View)>) -> Option<Moment> {
+        let voters = self.views.iter().map(|(_, view)| view.voters).max()?;
+        let mut counted = BTreeSet::new();
+        let mut votes = ayes.filter(|(_, view)| view.voter.as_ref().is_some_and(|voter| counted.insert(voter)));
+        votes.nth(voters / 2).map(|(asked_at, _)| asked_at)
+    }
+
+    pub fn is_up_by_majority(&self, address: &Address) -> bool {
+        let ayes = self.ayes(address).into_iter().filter(|(.., listing)| listing.liveness == Liveness::Up);
+        self.majority(ayes.map(|(at, view, _)| (at, view))).is_some_and(|asked_at| self.now < asked_at + VIEW_LIFE)
+    }
+
+    pub fn votes(&self, address: &Address) -> Votes {
+        let ayes = self.ayes(address);
+        // One that names it in an older epoch may yet name the primary that came in between.
+        let in_epoch = |epoch| {
+            let agreeing = ayes.iter().filter(|(.., listing)| listing.epoch == epoch);
+            Some((self.majority(agreeing.map(|&(at, view, _)| (at, view)))?, epoch))
+        };
+        let epochs: BTreeSet<_> = ayes.iter().map(|(.., listing)| listing.epoch).collect();
+        Votes {
+            majority: epochs.into_iter().rev().find_map(in_epoch),
+            latest: ayes.first().map(|(asked_at, ..)| *asked_at),
+            replicas: ayes.iter().map(|(.., listing)| listing.replicas).max().unwrap_or(0),
         }
     }
-}
-
-/// Whether a listing shows that a primary was not cut off together with its replicas: it has been
-/// heard since they fell silent, or there is none that could be promoted.
-fn confirms(listing: &Listing, asked_at: Moment, silent_since: Moment) -> bool {
-    matches!(listing.liveness, Liveness::Heard(ago) if silent_since < asked_at - ago || listing.replicas <= ReplicaStatus::Down)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn address(port: u16) -> Address {
+        Address::Tcp { host: "127.0.0.1".to_owned(), port }
+    }
+
+    /// The view of one of three voters.
+    fn view(voter: &str, port: u16, epoch: u64) -> View {
+        let listing =
+            Listing { address: address(port), epoch, slots: vec![ONLY_SLOT], liveness: Liveness::Up, replicas: 1 };
+        View { voter: Some(voter.to_owned()), voters: 3, primaries: vec![listing], peers: Vec::new() }
+    }
+
+    /// They were asked at the moments 0, 1 and so on.
+    fn majority_for_port_1(views: &[View]) -> Option<(Moment, u64)> {
+        Opinions::gather((0..).map(Moment).zip(views), Moment(9)).votes(&address(1)).majority
+    }
+
     #[test]
-    fn an_old_answer_has_no_vote_but_its_primary_is_still_named() {
-        let address = Address::Tcp { host: "127.0.0.1".to_owned(), port: 1 };
-        let listing = Listing {
-            address: address.clone(),
-            epoch: 1,
-            slots: vec![ONLY_SLOT],
-            liveness: Liveness::Heard(Duration::ZERO),
-            replicas: ReplicaStatus::None,
-        };
-        let view = View { voter: Some("a".to_owned()), voters: 1, primaries: vec![listing], peers: Vec::new() };
-        let asked_at = Moment(0);
-        for (now, has_vote) in [(asked_at, true), (asked_at + VIEW_LIFE, false)] {
-            let opinions = Opinions::gather([(asked_at, &view)].into_iter(), now);
-            assert_eq!(opinions.majority(&address, |_, _| true), has_vote);
-            assert!(opinions.primaries().contains(&address));
+    fn a_majority_dates_from_the_oldest_answer_that_it_needs() {
+        assert_eq!(majority_for_port_1(&[view("a", 1, 4), view("b", 1, 4), view("c", 1, 4)]), Some((Moment(1), 4)));
+        assert_eq!(majority_for_port_1(&[view("a", 1, 4), view("b", 2, 5), view("c", 1, 4)]), Some((Moment(0), 4)));
+    }
+
+    #[test]
+    fn a_majority_needs_different_voters_in_one_epoch() {
+        assert_eq!(majority_for_port_1(&[view("a", 1, 4), view("a", 1, 4)]), None);
+        assert_eq!(majority_for_port_1(&[view("a", 1, 4), view("b", 2, 5), view("c", 1, 6)]), None);
+    }
+
+    #[test]
+    fn an_old_answer_outvotes_nobody_but_its_primary_is_still_named() {
+        let views = [view("a", 1, 1), view("b", 1, 1)];
+        for (now, counts) in [(Moment(0), true), (Moment(0) + VIEW_LIFE, false)] {
+            let opinions = Opinions::gather(views.iter().map(|view| (Moment(0), view)), now);
+            assert_eq!(opinions.is_up_by_majority(&address(1)), counts);
+            assert!(opinions.primaries().contains(&address(1)));
         }
     }
 }

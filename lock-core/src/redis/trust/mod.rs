@@ -1,6 +1,18 @@
-//! Whether a server may be given locks, and what a write there needs before it counts. No I/O.
+//! Whether a body may run on a server's word. No I/O. `rule.rs` is the place to start.
 
 pub(crate) mod health;
 pub(crate) mod info;
-pub(crate) mod replication;
+pub(crate) mod pulse;
+mod record;
+mod roster;
+pub(crate) mod rule;
 pub(crate) mod shards;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+/// Stands for a text of the server's. It is stored, so it must never change.
+fn digest(text: &str) -> u64 {
+    let [a, b, c, d, e, f, g, h, ..] = sha1_smol::Sha1::from(text).digest().bytes();
+    u64::from_be_bytes([a, b, c, d, e, f, g, h])
+}

@@ -96,6 +96,14 @@ pub(crate) fn read<T: redis::FromRedisValue>(reply: Option<Value>) -> Result<T, 
     }
 }
 
+pub(crate) fn as_text(reply: &Value) -> Option<&str> {
+    match reply {
+        Value::BulkString(bytes) => str::from_utf8(bytes).ok(),
+        Value::VerbatimString { text, .. } | Value::SimpleString(text) => Some(text),
+        _ => None,
+    }
+}
+
 /// Like [`read`], for a command that only the right kind of server has.
 pub(crate) fn read_if_supported<T: redis::FromRedisValue>(reply: Option<Value>, advice: &str) -> Result<T, Fault> {
     match &reply {

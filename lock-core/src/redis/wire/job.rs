@@ -1,5 +1,7 @@
 //! The work that a link carries.
 
+use std::time::Duration;
+
 use redis::{Cmd, Value};
 use tokio::sync::oneshot;
 
@@ -27,6 +29,14 @@ pub(crate) enum Form {
 }
 
 impl Job {
+    pub fn writes_marker(&self) -> bool {
+        matches!(self.request.action, Action::Finish { marker: Some(_) })
+    }
+
+    pub fn may_confirm_a_hold(&self) -> bool {
+        matches!(self.request.action, Action::Acquire(_) | Action::Renew(_))
+    }
+
     /// Roughly how many bytes it adds to a round trip.
     pub fn weight(&self) -> usize {
         let stored = match &self.request.action {
@@ -42,5 +52,7 @@ impl Job {
 /// Commands that are not about holding a lock.
 pub(crate) struct Query {
     pub commands: Vec<Cmd>,
+    /// The timeout of a WAIT among them.
+    pub blocks_for: Duration,
     pub reply: oneshot::Sender<Result<Vec<Value>, Fault>>,
 }

@@ -71,10 +71,23 @@ impl Layout {
     }
 
     pub fn counter_key(&self, slot: u16) -> String {
+        self.own_key("token", slot)
+    }
+
+    pub fn reign_key(&self, slot: u16) -> String {
+        self.own_key("reign", slot)
+    }
+
+    /// The one slot that all keys are in, if the prefix has a hash tag.
+    pub fn only_slot(&self) -> Option<u16> {
+        hash_tag(&self.prefix).map(|tag| slot_of(&[tag]))
+    }
+
+    fn own_key(&self, name: &str, slot: u16) -> String {
         if self.clustered {
-            format!("{}{RESERVED}token:{{{}}}", self.prefix, tag_for(slot))
+            format!("{}{RESERVED}{name}:{{{}}}", self.prefix, tag_for(slot))
         } else {
-            [&self.prefix, RESERVED, "token"].concat()
+            [&self.prefix, RESERVED, name].concat()
         }
     }
 

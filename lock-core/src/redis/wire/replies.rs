@@ -48,14 +48,13 @@ pub(crate) enum Next {
 
 pub(crate) fn read(
     batch: Batch,
-    replies: Vec<Value>,
+    mut replies: &[Value],
     encoder: &mut Encoder<'_>,
     server: &Address,
     then: &mut dyn FnMut(Job, Next),
 ) {
     let mut reader = Reader { encoder, server, stamp: batch.stamp };
     let mut jobs = batch.jobs.into_iter().peekable();
-    let mut replies = &replies[..];
     for (shape, count) in batch.runs {
         let asking = jobs.peek().is_some_and(|job| job.form == Form::Asking);
         let ahead = if shape == Shape::Sets { count } else { usize::from(asking) };
@@ -91,12 +90,8 @@ struct Reader<'a, 'b> {
 }
 
 impl Reader<'_, '_> {
-    fn granted(&self, acquire: &Acquire, tokens: Range<i64>, recorded_token: i64) -> Answer {
-        Answer::Granted(Granted {
-            confirmation: Confirmation::of_lease(self.stamp, acquire.lease),
-            tokens,
-            recorded_token,
-        })
+    fn granted(&self, acquire: &Acquire, tokens: Range<i64>, recorded_token: i64) -> Granted {
+        Granted::new(Confirmation::of_lease(self.stamp, acquire.lease), tokens, recorded_token)
     }
 
     fn set(&mut self, job: &mut Job, set: Option<&Value>, reserved: &Value) -> Option<Next> {
@@ -105,7 +100,7 @@ impl Reader<'_, '_> {
         Some(match (set?, reserved.as_sequence()) {
             (Value::Okay, Some(&[Value::Int(first), Value::Int(count)])) => {
                 let tokens = tokens(first, count.min(acquire.tokens as i64))?;
-                Next::Answer(self.granted(&acquire, tokens, 0))
+                Next::Answer(Answer::Granted(self.granted(&acquire, tokens, 0)))
             }
             // The key is ours but has no token. The script recognises its owner and gives it one.
             (Value::Okay, _) => {
@@ -124,11 +119,12 @@ impl Reader<'_, '_> {
         let Action::Acquire(acquire) = &job.request.action else { return None };
         let key = &job.request.key;
         Some(match *reply.as_sequence()? {
-            [Value::Int(0), Value::Int(first), Value::Int(count)] => {
+            [Value::Int(0), Value::Int(first), Value::Int(count), Value::Int(had_hold)] => {
                 if acquire.round == 0 {
                     self.encoder.note_free(key);
                 }
-                self.granted(acquire, tokens(first, count)?, if count == 1 { first } else { 0 })
+                let granted = self.granted(acquire, tokens(first, count)?, if count == 1 { first } else { 0 });
+                Answer::Granted(Granted { is_repeat: had_hold == 1, ..granted })
             }
             [Value::Int(code @ (1 | 2)), Value::Int(expires_in)] => {
                 self.encoder.note_taken(key);
@@ -153,7 +149,7 @@ impl Reader<'_, '_> {
         let tokens = tokens(first.checked_add(index.checked_mul(each)?)?, each)?;
         let Action::Acquire(acquire) = &job.request.action else { return None };
         let recorded_token = if acquire.tokens == 1 { tokens.start } else { 0 };
-        Some(self.granted(acquire, tokens, recorded_token))
+        Some(Answer::Granted(self.granted(acquire, tokens, recorded_token)))
     }
 
     /// The answer to a release or a renewal, whose replies list only the exceptions.

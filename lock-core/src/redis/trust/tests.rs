@@ -1,0 +1,1 @@
+//! The rule, on pulses that a small model of a primary gives.
