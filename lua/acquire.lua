@@ -4,14 +4,16 @@
 -- ARGV   owner, mode ('x', 's' or a number of permits), lease in ms, tokens wanted,
 --        min_hold in ms, round (how many requests this owner has sent before),
 --        listener ('' not to queue, '-' to queue without being woken),
---        prefix of the wake-up channels, whether to return the marker's value (1 or 0)
--- Reply  {GRANTED, first token, count, 1 if the owner had a hold already} | {BUSY, ms until a holder expires}
+--        prefix of the wake-up channels, whether to return the marker's value (1 or 0),
+--        a recorded token that is to be replaced (0 for none)
+-- Reply  {GRANTED, first token, count, NEW or REPEAT or SAME_TOKEN} | {BUSY, ms until a holder expires}
 --        | {FOREIGN, its PTTL} | {DONE, marker} | {OTHER_PERMITS, the holders' number}
 --        | {SPENT}, if this owner's hold has been revoked or finished
 
 local GRANTED, BUSY, FOREIGN, DONE, OTHER_PERMITS, SPENT = 0, 1, 2, 3, 4, 5
+local NEW, REPEAT, SAME_TOKEN = 0, 1, 2
 local key, counter, marker = KEYS[1], KEYS[2], KEYS[3]
-local owner, mode, lease, wanted, min_hold, round, listener, channels, replay = unpack(ARGV)
+local owner, mode, lease, wanted, min_hold, round, listener, channels, replay, unwanted_token = unpack(ARGV)
 
 local lock = load(key)
 
@@ -73,7 +75,10 @@ end
 -- Always a write, so that a WAIT after a repeat covers the first grant too.
 local first, count = reserve_tokens(counter, tonumber(wanted), lock.now_us)
 -- A repeat keeps the recorded token. If it has landed late, a body is using that one.
-if own_token and own_token ~= '0' then first, count = tonumber(own_token), 1 end
+local kind = passed_to_owner and REPEAT or NEW
+if own_token and own_token ~= '0' and own_token ~= unwanted_token then
+  first, count, kind = tonumber(own_token), 1, SAME_TOKEN
+end
 lock.mode = mode
 -- With several tokens, which of them is in use is known only once a renewal says so.
 local token = count == 1 and string.format('%.0f', first) or '0'
@@ -81,4 +86,4 @@ add_holder(lock, owner, lock.now + lease, token, min_hold == '0' and 0 or lock.n
 -- It may have been passed the lock in another mode, which kept out waiters that fit beside this one.
 admit_waiters(lock, channels)
 save(lock)
-return { GRANTED, first, count, passed_to_owner and 1 or 0 }
+return { GRANTED, first, count, kind }

@@ -76,7 +76,8 @@ impl Builder {
         }))
     }
 
-    /// Asks `provider` for credentials at each new connection, so that they can rotate. It runs
+    /// Asks `provider` for credentials at each new connection, and at least once a minute while the locker is in
+    /// use, so that they can rotate. Open connections log in again when they change. It runs
     /// on a tokio runtime of the library's, which all providers share.
     pub fn credentials<F, E>(self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
     where

@@ -8,7 +8,8 @@ use super::release::{Release, Strays};
 use super::seat::Seat;
 use super::{Refusal, Step, timing};
 use crate::store::{
-    Acquire, Action, Answer, Fault, Granted, IfBusy, Length, Mode, Moment, Owner, QUEUE_LIFE, Reach, TURN_CALLS,
+    Acquire, Action, Answer, Fault, Granted, IfBusy, Length, Mode, Moment, Novelty, Owner, QUEUE_LIFE, Reach,
+    TURN_CALLS,
 };
 
 /// Calls that finish come back during the turn, so it has this many tokens for each waiter.
@@ -81,6 +82,9 @@ pub(super) struct Bid {
     unsettled: Option<Unsettled>,
     /// When a body may start, if the latest answer was a grant.
     starts_at: Option<Moment>,
+    /// The token that the latest grant recorded, else 0.
+    unwanted_token: i64,
+    first_sent_at: Moment,
     times_given_way: u32,
     /// How many requests this owner has sent.
     round: u32,
@@ -106,6 +110,8 @@ impl Bid {
             footprint: Footprint::Nothing,
             unsettled: None,
             starts_at: None,
+            unwanted_token: 0,
+            first_sent_at: Moment::NEVER,
             times_given_way: 0,
             round: 0,
             if_busy: IfBusy::Queue,
@@ -182,8 +188,10 @@ impl Bid {
             replay: terms.replay,
             round: self.round,
             if_busy,
+            unwanted_token: self.unwanted_token,
         };
         step.send(&self.sponsor.key, self.owner, Action::Acquire(acquire));
+        self.first_sent_at = self.first_sent_at.min(step.now);
         self.round = self.round.saturating_add(1);
         self.state = State::InFlight(None);
         self.if_busy = if_busy;
@@ -278,8 +286,9 @@ impl Bid {
         step: &Step<'_>,
     ) -> Fate {
         self.set_footprint(Footprint::Hold);
+        self.unwanted_token = granted.recorded_token;
         // The earlier time stands only for a hold that has lasted since. A stray may have made this one anew.
-        let has_lasted = granted.is_repeat && self.footprint != Footprint::Stray;
+        let has_lasted = granted.novelty != Novelty::New && self.footprint != Footprint::Stray;
         let starts_at = was_to_start_at.filter(|_| has_lasted).unwrap_or(Moment::NEVER).min(granted.starts_at);
         self.starts_at = Some(starts_at);
         if timing::is_too_late(granted.confirmation, step.now) {
@@ -291,10 +300,14 @@ impl Bid {
             self.state = State::Ready;
             return Fate::Open;
         }
+        // Until then a replaced primary may give out tokens too, so an earlier one could be too low.
         let starts_at = starts_at.max(granted.confirmation.resumes_at);
-        if step.now < starts_at {
+        let token_asked_at =
+            if granted.novelty == Novelty::SameToken { self.first_sent_at } else { granted.confirmation.sent.at };
+        if token_asked_at < starts_at {
             // After a stray it could be put off for ever, so another owner has to bid.
-            if self.footprint == Footprint::Stray && was_to_start_at.is_some_and(|time| time < granted.starts_at) {
+            let is_put_off = was_to_start_at.is_some_and(|time| time <= step.now) && step.now < granted.starts_at;
+            if self.footprint == Footprint::Stray && is_put_off {
                 return Fate::Over;
             }
             self.unsettled = None;

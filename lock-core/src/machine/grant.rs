@@ -216,12 +216,12 @@ impl Grant {
             Moment::NEVER
         };
         if step.now < confirmation.resumes_at && self.validity.is_in_doubt(step.generation) {
+            // The deadline stays too: once the hold expires on a replaced primary, that may grant the key again.
             self.state = State::RetryAt(next_renewal.min(confirmation.resumes_at));
-            self.validity.deadline = confirmation.deadline;
-        } else {
-            self.state = State::RenewAt(next_renewal);
-            self.validity = Validity::of(confirmation);
+            return;
         }
+        self.state = State::RenewAt(next_renewal);
+        self.validity = Validity::of(confirmation);
         for seat in &self.users {
             seat.state().confirm(self.validity, step.effects);
         }

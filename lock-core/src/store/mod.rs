@@ -18,8 +18,8 @@ pub(crate) use self::fault::{Fault, Reach};
 pub use self::info::{Foreign, Holder, HolderState, LockInfo, Waiter};
 pub use self::platform::{Executor, Identity, Platform, Sleep, Task};
 pub(crate) use self::request::{
-    Acquire, Action, Answer, Confirmation, Granted, HashedKey, IfBusy, Lane, Marker, Owner, RESERVED, Renew, Request,
-    Stored, WakeUp,
+    Acquire, Action, Answer, Confirmation, Granted, HashedKey, IfBusy, Lane, Marker, Novelty, Owner, RESERVED, Renew,
+    Request, Stored, WakeUp,
 };
 pub(crate) use self::terms::{DEFAULT_MAX_WAITERS, TURN, TURN_CALLS, Terms};
 pub use self::terms::{Mode, OnLost};

@@ -65,6 +65,8 @@ pub(crate) struct Acquire {
     /// How many acquires this owner has sent before.
     pub round: u32,
     pub if_busy: IfBusy,
+    /// A token that an earlier grant has recorded and no body has used, else 0.
+    pub unwanted_token: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,14 +132,22 @@ pub(crate) struct Granted {
     /// Until then a holder that the store has forgotten may be running. That stays true, whatever the store
     /// forgets later, for as long as this hold lasts.
     pub starts_at: Moment,
-    /// Whether the owner had a hold already.
-    pub is_repeat: bool,
+    pub novelty: Novelty,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Novelty {
+    New,
+    /// The owner had a hold already. The tokens are new.
+    Repeat,
+    /// It had one, and keeps its recorded token.
+    SameToken,
 }
 
 impl Granted {
     /// A new hold, on which a body may start at once.
     pub fn new(confirmation: Confirmation, tokens: Range<i64>, recorded_token: i64) -> Self {
-        Self { confirmation, tokens, recorded_token, starts_at: Moment::ALWAYS, is_repeat: false }
+        Self { confirmation, tokens, recorded_token, starts_at: Moment::ALWAYS, novelty: Novelty::New }
     }
 }
 

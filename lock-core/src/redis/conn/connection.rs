@@ -19,6 +19,8 @@ use crate::store::Fault;
 pub(crate) struct Connection {
     handle: MultiplexedConnection,
     meter: Arc<Meter>,
+    /// Those that it is logged in with.
+    pub(super) credentials: Credentials,
     /// Reads and writes the stream. Ends when the connection does.
     pub io: Fuse<BoxFuture<'static, ()>>,
     /// `None` on a server without RESP3.
@@ -104,7 +106,8 @@ pub(super) async fn log_in(
         pushes = Some(receiver);
     }
     let (handle, io) = MultiplexedConnection::new_with_config(&info, meter.watch(stream), config).await?;
-    let mut connection = Connection { handle, meter: meter.clone(), io: io.boxed().fuse(), pushes };
+    let mut connection =
+        Connection { handle, meter: meter.clone(), credentials: credentials.clone(), io: io.boxed().fuse(), pushes };
     if protocol == ProtocolVersion::RESP2 {
         // That login may have sent nothing, and so not shown that a server is there.
         connection.drive(connection.send(pipeline([redis::cmd("PING")]))).await?;

@@ -10,6 +10,7 @@ use redis::{ErrorKind, ProtocolVersion};
 use tokio::sync::oneshot;
 
 use super::connection::{Connection, log_in};
+use super::logins::Logins;
 use super::meter::Meter;
 use super::network::{Network, Stream};
 use crate::redis::config::{Address, AddressMap, Credentials, Deployment, Login, Settings, Transport};
@@ -21,6 +22,7 @@ pub(crate) struct Dialer {
     network: Arc<dyn Network>,
     #[cfg(feature = "tls")]
     tls: Option<Arc<super::tls::Tls>>,
+    pub(super) logins: Logins,
     seeds: Vec<Address>,
     /// Who names any address that is not a seed.
     announcer: &'static str,
@@ -54,6 +56,7 @@ impl Dialer {
             return Err(Fault::lasting("a rediss URL needs the `tls` feature of lock-core"));
         }
         Ok(Self {
+            logins: Logins::new(platform.now()),
             platform,
             network,
             #[cfg(feature = "tls")]
@@ -110,9 +113,26 @@ impl Dialer {
         if let Login::Fixed(credentials) = login {
             return self.negotiate(address, credentials, database).await;
         }
-        let login = login.clone();
-        let credentials = self.aside(async move { login.credentials().await }).await?;
+        let credentials = self.fetch(login).await?;
         self.negotiate(address, &credentials, database).await.map_err(|fault| self.during_a_rotation(fault))
+    }
+
+    /// Like `dial`, for a connection that is made too often to ask for credentials each time.
+    pub(super) async fn dial_again(&self, address: &Address, login: &Login) -> Result<Connection, Fault> {
+        if let Some(credentials) = self.logins.latest() {
+            match self.negotiate(address, &credentials, 0).await {
+                Err(Fault::Lasting(_)) => {}
+                result => return result,
+            }
+        }
+        self.dial(address, login, 0).await
+    }
+
+    pub(super) async fn fetch(&self, login: &Login) -> Result<Credentials, Fault> {
+        let login = login.clone();
+        let credentials = self.aside(async move { login.credentials().await }).await;
+        self.logins.note(credentials.as_ref().ok(), self.platform.now());
+        credentials
     }
 
     pub fn has_connected(&self) -> bool {

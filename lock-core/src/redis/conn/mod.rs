@@ -7,6 +7,7 @@ mod connection;
 mod dial;
 mod gate;
 mod link;
+mod logins;
 mod mailbox;
 mod meter;
 mod monitor;

@@ -52,6 +52,7 @@ impl Monitor {
             if std::mem::take(&mut server.knowledge().has_stale_connection) {
                 monitor.node.replace_connections();
             }
+            server.shared.refresh_credentials();
             let sent_at = server.shared.platform.now();
             let result = match monitor.pulse(sent_at).await {
                 Ok(()) => monitor.ask_authority().await,
@@ -161,7 +162,7 @@ impl Monitor {
             return Ok(());
         }
         let dialled_at = shared.platform.now();
-        let mut connection = shared.dialer.dial(&server.address, &shared.settings.login, 0).await?;
+        let mut connection = shared.dialer.dial_again(&server.address, &shared.settings.login).await?;
         let asked_at = shared.platform.now();
         let replies = shared.dialer.in_time(connection.query([redis::cmd("INFO")])).await?;
         let info = Info::read(replies.first())?;

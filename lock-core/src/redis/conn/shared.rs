@@ -75,6 +75,15 @@ impl Shared {
         }
     }
 
+    /// Asks for credentials that rotate, if it is time to. A failure shows when a connection needs them.
+    pub(super) fn refresh_credentials(self: &Arc<Self>) {
+        if self.dialer.logins.begin_refresh(self.platform.now()) {
+            let this = self.clone();
+            let refresh = async move { drop(this.dialer.fetch(&this.settings.login).await) };
+            self.platform.spawn(Executor::Library, Box::pin(refresh));
+        }
+    }
+
     pub fn next_source(&self) -> Source {
         Source(self.sources.fetch_add(1, Ordering::Relaxed))
     }

@@ -109,7 +109,9 @@ impl Discovery {
         let Some(peer) = peers.get_mut(from) else { return };
         let names_the_same = matches!((&peer.answer, &answer), (Some((_, Ok(old))), Ok(new)) if old.peers == new.peers);
         peer.answer = Some((asked_at, answer));
-        let opinions = Opinions::gather(views(&peers), now);
+        // A Sentinel that was reset takes itself for the only one, so the others get their turn first.
+        let awaits_sentinels = !self.shared.layout.clustered && peers.values().any(|peer| peer.answer.is_none());
+        let opinions = Opinions::gather(views(&peers), if awaits_sentinels { 2 } else { 0 }, now);
         let mut routes = self.routes.write();
         if let Some((_, Ok(view))) = &peers[from].answer {
             for listing in &view.primaries {

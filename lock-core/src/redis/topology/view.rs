@@ -53,12 +53,14 @@ impl View {
 /// Each server's latest answer, with the time at which it was asked for.
 pub(super) struct Opinions<'a> {
     views: Vec<(Moment, &'a View)>,
+    /// The fewest voters that there may be, whatever the answers say.
+    least_voters: usize,
     now: Moment,
 }
 
 impl<'a> Opinions<'a> {
-    pub fn gather(views: impl Iterator<Item = (Moment, &'a View)>, now: Moment) -> Self {
-        Self { views: views.collect(), now }
+    pub fn gather(views: impl Iterator<Item = (Moment, &'a View)>, least_voters: usize, now: Moment) -> Self {
+        Self { views: views.collect(), least_voters, now }
     }
 
     /// All that anyone named as a primary when it last answered.
@@ -76,7 +78,7 @@ impl<'a> Opinions<'a> {
 
     /// The time since which most voters have given one of these answers, which come latest first.
     fn majority(&self, ayes: impl Iterator<Item = (Moment, &'a View)>) -> Option<Moment> {
-        let voters = self.views.iter().map(|(_, view)| view.voters).max()?;
+        let voters = self.views.iter().map(|(_, view)| view.voters).max()?.max(self.least_voters);
         let mut counted = BTreeSet::new();
         let mut votes = ayes.filter(|(_, view)| view.voter.as_ref().is_some_and(|voter| counted.insert(voter)));
         votes.nth(voters / 2).map(|(asked_at, _)| asked_at)
@@ -120,7 +122,7 @@ mod tests {
 
     /// They were asked at the moments 0, 1 and so on.
     fn majority_for_port_1(views: &[View]) -> Option<(Moment, u64)> {
-        Opinions::gather((0..).map(Moment).zip(views), Moment(9)).votes(&address(1)).majority
+        Opinions::gather((0..).map(Moment).zip(views), 0, Moment(9)).votes(&address(1)).majority
     }
 
     #[test]
@@ -139,7 +141,7 @@ mod tests {
     fn an_old_answer_outvotes_nobody_but_its_primary_is_still_named() {
         let views = [view("a", 1, 1), view("b", 1, 1)];
         for (now, counts) in [(Moment(0), true), (Moment(0) + VIEW_LIFE, false)] {
-            let opinions = Opinions::gather(views.iter().map(|view| (Moment(0), view)), now);
+            let opinions = Opinions::gather(views.iter().map(|view| (Moment(0), view)), 0, now);
             assert_eq!(opinions.is_up_by_majority(&address(1)), counts);
             assert!(opinions.primaries().contains(&address(1)));
         }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::info::Subject;
 use super::pulse::{Amendment, Glance, Pulse};
-use super::record::Record;
+use super::record::{Record, ServerTime};
 use super::roster::Roster;
 use super::slots::Arrivals;
 use crate::redis::config::{Deployment, Settings};
@@ -93,6 +93,8 @@ pub(crate) struct Trust {
     reign_began: Option<Moment>,
     /// The same for the first reign of this primary.
     primary_began: Option<Moment>,
+    /// Another primary was still proved at this address then, so an older record is from before its turn.
+    earliest_start: ServerTime,
     has_replica: bool,
 }
 
@@ -114,6 +116,7 @@ impl Trust {
             proved_at: None,
             reign_began: None,
             primary_began: None,
+            earliest_start: 0,
             has_replica: false,
         }
     }
@@ -128,10 +131,14 @@ impl Trust {
             }
             _ => {
                 self.roster = self.roster.inherited();
+                let since_proof = self.proved_at.map_or(Duration::MAX, |proved_at| now - proved_at);
+                let micros = u64::try_from(since_proof.as_micros()).unwrap_or(u64::MAX);
+                self.earliest_start = pulse.stored.server_time.saturating_sub(micros);
                 self.epoch = 0;
                 self.start_over()
             }
         };
+        self.earliest_start = self.earliest_start.min(pulse.stored.server_time);
         if previous.is_none_or(|previous| previous.subject != pulse.subject) {
             self.subject_seen_at = now;
             self.backing = Backing::Nobody;
@@ -256,10 +263,11 @@ impl Trust {
     fn own_record(&self) -> Option<&Record> {
         let pulse = self.pulse.as_ref()?;
         // A start that is yet to come means that the server's clock has been set back.
+        let possible_starts = self.earliest_start..=pulse.stored.server_time;
         pulse.record.as_ref().filter(|record| {
             record.subject.primary == pulse.subject.primary
                 && record.epoch == self.epoch
-                && record.start <= Some(pulse.stored.server_time)
+                && record.start.is_some_and(|start| possible_starts.contains(&start))
         })
     }
 

@@ -146,7 +146,7 @@ impl<'a> Encoder<'a> {
     }
 
     fn acquire(&mut self, job: &Job, acquire: &Acquire) -> Cmd {
-        let mut command = self.scripts.call(Script::Acquire, 2 + usize::from(acquire.once), 9);
+        let mut command = self.scripts.call(Script::Acquire, 2 + usize::from(acquire.once), 10);
         self.add_keys(std::slice::from_ref(job), &mut command);
         command.arg(self.layout.counter_key(job.slot));
         if acquire.once {
@@ -165,7 +165,8 @@ impl<'a> Encoder<'a> {
             .arg(acquire.round)
             .arg(listener)
             .arg(&self.layout.channels)
-            .arg(acquire.replay);
+            .arg(acquire.replay)
+            .arg(acquire.unwanted_token);
         command
     }
 

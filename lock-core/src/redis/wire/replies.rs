@@ -10,7 +10,9 @@ use super::job::{Form, Job};
 use super::script::Scripts;
 use super::{faults, layout};
 use crate::redis::config::Address;
-use crate::store::{Acquire, Action, Answer, Confirmation, Granted, IfBusy, QUEUE_LIFE, Reach, Stamp, TURN_CALLS};
+use crate::store::{
+    Acquire, Action, Answer, Confirmation, Granted, IfBusy, Novelty, QUEUE_LIFE, Reach, Stamp, TURN_CALLS,
+};
 
 const MAX_TOKEN: i64 = 1 << 53;
 /// Enough for a split batch, a redirection or two and a forgotten script.
@@ -119,12 +121,13 @@ impl Reader<'_, '_> {
         let Action::Acquire(acquire) = &job.request.action else { return None };
         let key = &job.request.key;
         Some(match *reply.as_sequence()? {
-            [Value::Int(0), Value::Int(first), Value::Int(count), Value::Int(had_hold)] => {
+            [Value::Int(0), Value::Int(first), Value::Int(count), Value::Int(kind)] => {
                 if acquire.round == 0 {
                     self.encoder.note_free(key);
                 }
                 let granted = self.granted(acquire, tokens(first, count)?, if count == 1 { first } else { 0 });
-                Answer::Granted(Granted { is_repeat: had_hold == 1, ..granted })
+                let novelty = *[Novelty::New, Novelty::Repeat, Novelty::SameToken].get(usize::try_from(kind).ok()?)?;
+                Answer::Granted(Granted { novelty, ..granted })
             }
             [Value::Int(code @ (1 | 2)), Value::Int(expires_in)] => {
                 self.encoder.note_taken(key);

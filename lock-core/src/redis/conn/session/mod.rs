@@ -16,9 +16,11 @@ use tokio::sync::oneshot;
 use super::acks::{Acks, Checks};
 use super::connection::Connection;
 use super::gate::{Gate, TwoPrimaries};
+use super::logins::Fetch;
 use super::mailbox::Mailbox;
 use super::server::Server;
 use super::shared::Shared;
+use crate::redis::config::Credentials;
 use crate::redis::trust::info::Info;
 use crate::redis::trust::shards;
 use crate::redis::wire::batch::{Batch, Encoder};
@@ -34,6 +36,7 @@ enum Sent {
     Batch(Batch, usize, Checks),
     /// With how long it may block.
     Query(oneshot::Sender<Result<Vec<Value>, Fault>>, Duration),
+    Login(Credentials),
 }
 
 /// How lately the connection has been seen to work.
@@ -55,6 +58,8 @@ pub(super) struct Session<'a> {
     acks: Acks,
     gate: Gate,
     activity: Activity,
+    /// That of the latest credentials that it has considered.
+    fetch: Fetch,
     /// It has just let other tasks run, and must now send.
     yielded: bool,
     /// The beat at which bytes last came from the server, or were first owed.
@@ -66,6 +71,7 @@ impl<'a> Session<'a> {
         let shared = &*server.shared;
         let Shared { settings, layout, platform, dialer, .. } = shared;
         let dialled_at = platform.now();
+        let fetch = dialer.logins.last_fetch();
         let mut connection = dialer.dial(&server.address, &settings.login, settings.database).await?;
         // Each connection has a channel of its own, so that a wake-up arrives on the
         // runtime that is waiting for it. Revocations come to the locker's channel, which all
@@ -92,6 +98,7 @@ impl<'a> Session<'a> {
             acks: Acks::new(),
             gate: Gate::default(),
             activity: Activity::AnsweredAt(platform.now()),
+            fetch,
             yielded: false,
             heard_at: 0,
         })
@@ -165,6 +172,7 @@ impl<'a> Session<'a> {
             match sent {
                 Sent::Batch(batch, ..) => self.shared.fail(batch.jobs, fault, Reach::Unknown, lane),
                 Sent::Query(reply, _) => drop(reply.send(Err(fault.clone()))),
+                Sent::Login(_) => {}
             }
         }
     }

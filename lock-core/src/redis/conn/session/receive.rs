@@ -21,12 +21,23 @@ impl Session<'_> {
             && let Poll::Ready(replies) = replies.poll_unpin(cx)
         {
             let replies = replies.map_err(|error| faults::from_client(&error))?;
+            // The credentials have expired, and a new connection fetches others.
+            if matches!(replies.first(), Some(Value::ServerError(error)) if error.code() == "NOAUTH") {
+                return Err(Fault::Rerouted);
+            }
             let now = events.stamp();
             match self.in_flight.pop_front() {
                 Some((_, Sent::Batch(batch, glance_commands, checks))) => {
                     self.on_replies(batch, glance_commands, checks, replies, events, now)?;
                 }
                 Some((_, Sent::Query(reply, _))) => drop(reply.send(Ok(replies))),
+                // Refused ones are tried again when they are next fetched. The old ones stay in force.
+                Some((_, Sent::Login(credentials))) => {
+                    if replies == [Value::Okay] {
+                        self.connection.credentials = credentials;
+                    }
+                    continue;
+                }
                 None => {}
             }
             self.activity = Activity::AnsweredAt(now.at);

@@ -66,13 +66,31 @@ impl Session<'_> {
         if matches!(self.activity, Activity::AnsweredAt(time) if time + IDLE <= stamp.at) && !self.has_work() {
             self.activity = Activity::Waking;
         }
+        self.log_in_again(cx);
+        self.write(commands, sent, cx);
+        true
+    }
+
+    /// Sends AUTH if the credentials have changed, before the old ones expire.
+    fn log_in_again(&mut self, cx: &mut Context<'_>) {
+        let logins = &self.shared.dialer.logins;
+        let fetch = logins.last_fetch();
+        if std::mem::replace(&mut self.fetch, fetch) != fetch
+            && let Some(credentials) = logins.latest().filter(|latest| *latest != self.connection.credentials)
+        {
+            let username = Some(&credentials.username).filter(|username| !username.is_empty());
+            let auth = redis::cmd("AUTH").arg(username).arg(&credentials.password).take();
+            self.write(connection::pipeline([auth]), Sent::Login(credentials), cx);
+        }
+    }
+
+    fn write(&mut self, commands: Pipeline, sent: Sent, cx: &mut Context<'_>) {
         let mut replies = self.connection.send(commands);
         if let Poll::Ready(early) = replies.poll_unpin(cx) {
             replies = std::future::ready(early).boxed();
             cx.waker().wake_by_ref();
         }
         self.in_flight.push_back((replies, sent));
-        true
     }
 
     fn prepare(
