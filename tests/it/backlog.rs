@@ -105,7 +105,7 @@ async fn single_attempts_get_every_free_permit() {
 #[tokio::test]
 async fn calls_still_end_in_time_while_a_replica_is_silent() {
     let (primary, replica) = replicated();
-    let locker = connect(primary.url()).await;
+    let locker = connect(primary.url() + "?replica_acks=1").await;
     replica.freeze();
     for _ in 0..4 {
         let outcome = promptly(locker.lock("k").wait(ms(0)).run(forbidden())).await;

@@ -94,28 +94,6 @@ async fn no_debug_output_or_later_error_shows_the_password() {
 }
 
 #[tokio::test]
-async fn a_server_that_may_evict_is_refused_unless_allowed() {
-    let server = Server::config().set("maxmemory 100mb").set("maxmemory-policy volatile-lru").start();
-    let error = refusal(server.url()).await;
-    assert_matches!(error, LockError::Invalid { .. });
-    for words in ["volatile-lru", "noeviction", "allow_eviction"] {
-        assert_says(&error, words);
-    }
-
-    let by_url = connect(format!("{}?allow_eviction=true", server.url())).await;
-    let by_builder = Locker::builder(server.url()).allow_eviction(true).connect().await.unwrap();
-    assert!(is_free(&by_url, "k").await && is_free(&by_builder, "k").await);
-}
-
-#[tokio::test]
-async fn a_server_that_cannot_evict_is_accepted() {
-    for setting in ["maxmemory 100mb", "maxmemory-policy allkeys-lru"] {
-        let server = Server::config().set(setting).start();
-        assert!(is_free(&connect(server.url()).await, "k").await, "{setting}");
-    }
-}
-
-#[tokio::test]
 async fn the_redis_key_is_the_prefix_and_the_key() {
     let server = Server::start();
     for (builder, redis_key) in [

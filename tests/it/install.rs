@@ -86,9 +86,9 @@ async fn a_variable_that_does_not_work_gives_its_cause() {
     let worker = Worker::define(async |cause| assert_says(&promptly(mark()).await.unwrap_err(), &cause)).await;
     let closed = Port::reserve();
     let guarded = Server::config().password("secret").start();
-    let evicting = Server::config().set("maxmemory 100mb").set("maxmemory-policy allkeys-lru").start();
+    let clustered = Server::config().set("cluster-enabled yes").start();
     worker.run_with_url_variable("not a URL", "LOCK_REDIS_URL");
     worker.run_with_url_variable(&closed.url(), "refused");
     worker.run_with_url_variable(&guarded.url(), "password");
-    worker.run_with_url_variable(&evicting.url(), "allow_eviction");
+    worker.run_with_url_variable(&clustered.url(), "redis+cluster://");
 }

@@ -54,7 +54,7 @@ async fn touch(round: u32, task: u32, call: u32) -> Outcome {
 }
 
 #[tokio::test]
-async fn a_million_distinct_keys_leave_only_the_token_counter_and_flat_memory() {
+async fn a_million_distinct_keys_leave_only_two_keys_and_flat_memory() {
     const ROUNDS: u32 = 10;
     let workers = Worker::define(async |url| {
         connect(url).await.install().unwrap();
@@ -76,7 +76,7 @@ async fn a_million_distinct_keys_leave_only_the_token_counter_and_flat_memory() 
     // A leak of five bytes a call would exceed this.
     assert!(resident[9] < resident[1] + 4_000_000, "{resident:?}");
     let keys: Vec<String> = server.query(&["KEYS", "*"]);
-    assert!(keys.iter().all(|key| key == "lock:%%token"), "{keys:?}");
+    assert!(keys.iter().all(|key| key == "lock:%%token" || key == "lock:%%reign"), "{keys:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -94,7 +94,7 @@ async fn ten_thousand_waiters_on_as_many_keys_share_their_connections_and_all_fi
         let releases = in_parallel(guards.into_iter().map(|guard| guard.unwrap().release())).await;
         assert_matches!(releases.into_iter().find(Result::is_err), None);
         assert_matches!(waiters.await.unwrap().into_iter().find(Result::is_err), None);
-        promptly(eventually("Redis to empty", async || server.query::<u32>(&["DBSIZE"]) <= 1)).await;
+        promptly(eventually("Redis to empty", async || server.query::<u32>(&["DBSIZE"]) <= 2)).await;
     })
     .await;
     // In a process of its own, so that other tests' renewals do not queue behind these.

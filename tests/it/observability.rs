@@ -10,6 +10,7 @@ use tracing::Level;
 use tracing_subscriber::fmt::format::FmtSpan;
 
 use crate::harness::*;
+use crate::topology::replicas::Pair;
 
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
@@ -233,6 +234,55 @@ async fn a_server_that_hides_its_eviction_policy_is_one_warning() {
         server.run(&["ACL", "SETUSER", "default", "-info"]);
         connect(server.url()).await.lock("job").run(token()).await.unwrap();
         observer.assert_logged_once(&["WARN", "INFO is denied", &format!("server={}", server.address())]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_server_with_a_replica_and_no_wait_locks_with_one_warning() {
+    observe(async |observer| {
+        let pair = Pair::start();
+        let locker = connect(pair.url_with(&["-wait"])).await;
+        for key in ["a", "b", "c"] {
+            locker.lock(key).once(HOUR).wait(ms(0)).run(Room::default().visit(ms(700))).await.unwrap();
+        }
+        observer.assert_logged_once(&["WARN"]);
+        observer.assert_logged_once(&["WARN", "WAIT is not available"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn evictions_are_one_warning() {
+    observe(async |observer| {
+        let server = Server::config().set("maxmemory 4mb\nmaxmemory-policy volatile-ttl").start();
+        let _holder = Call::holding(connect(server.url()).await.lock("job").ttl(HOUR)).await;
+        for _ in 0..3 {
+            fill_with_cache(&server);
+            sleep(ms(600)).await;
+        }
+        observer.until_logged(&["WARN", "evicting"]).await;
+        observer.assert_logged_once(&["WARN", "evicting"]);
+    })
+    .await;
+}
+
+/// The second time, the call is the first to find its connection closed.
+#[tokio::test]
+async fn idle_connections_that_a_proxy_has_closed_cost_no_warning_and_no_call() {
+    observe(async |observer| {
+        let server = Server::config().proxied().start();
+        let locker = connect(server.url()).await;
+        for is_noticed in [true, false] {
+            assert!(is_free(&locker, "job").await);
+            sleep(secs(3)).await;
+            server.proxy().cut();
+            if is_noticed {
+                sleep(A_WHILE).await;
+            }
+            assert!(is_free(&locker, "job").await);
+        }
+        assert_eq!(observer.times_logged(&["WARN"]), 0, "{}", observer.log());
     })
     .await;
 }

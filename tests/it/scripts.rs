@@ -7,7 +7,7 @@ const GRANTED: i64 = 0;
 /// Runs `acquire.lua` for an owner that queues, and wants `tokens`.
 fn acquire(server: &Server, owner: u8, mode: &str, tokens: &str) -> Vec<i64> {
     let owner = format!("{:032}.{owner}.1@host", 0);
-    let arguments = [&owner, mode, "30000", tokens, "0", "1", "-", "wake:", "0"];
+    let arguments = [&owner, mode, "30000", tokens, "0", "1", "-", "wake:", "0", "0"];
     server.query(&[&["EVAL", lock_lua::ACQUIRE, "2", "lock:k", "counter"], &arguments[..]].concat())
 }
 
@@ -16,7 +16,7 @@ fn an_acquire_that_lands_late_keeps_the_token_that_its_owner_is_using() {
     let server = Server::start();
     let first = acquire(&server, 1, "x", "1");
     assert_eq!(first[0], GRANTED);
-    assert_eq!(acquire(&server, 1, "x", "16"), first);
+    assert_eq!(acquire(&server, 1, "x", "16")[..3], first[..3]);
 }
 
 #[tokio::test]

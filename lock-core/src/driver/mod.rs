@@ -208,6 +208,10 @@ impl Events for Driver {
         self.apply_to_all(|state, _| state.may_be_free());
     }
 
+    fn release_again(&self, release: &Request) {
+        self.apply(&release.key, Lane::Library, self.stamp(), |state, step| state.release_again(release, step));
+    }
+
     fn doubt(&self) {
         self.doubts.begin();
         self.alarm.ring_by(self.platform.now());

@@ -188,6 +188,7 @@ impl Bid {
             replay: terms.replay,
             round: self.round,
             if_busy,
+            keeps_place: matches!(self.state, State::Queued { .. }),
             unwanted_token: self.unwanted_token,
         };
         step.send(&self.sponsor.key, self.owner, Action::Acquire(acquire));

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::seat::{Found, Phase, Seat};
 use super::{Ending, Step, timing};
-use crate::store::{Action, Answer, Fault, HashedKey, Length, Marker, Moment, Owner, QUEUE_LIFE, Reach, Stored, Terms};
+use crate::store::{
+    Action, Answer, Fault, HashedKey, Length, Marker, Moment, Owner, QUEUE_LIFE, Reach, Request, Stored, Terms,
+};
 
 /// Whether an owner has sent an acquire that was never answered. Such a stray may land at any time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +80,15 @@ impl Release {
             answers: 0,
             expired_by: now + lease.max(min_hold).max(QUEUE_LIFE),
         }
+    }
+
+    /// For one that the store has answered and then lost. Its terms are forgotten, so it is tried for a default ttl.
+    pub fn repeating(request: &Request, now: Moment) -> Self {
+        let (token, min_hold) = match request.action {
+            Action::Release { token } => (token, MinHold::Drop),
+            _ => (0, MinHold::Keep),
+        };
+        Self { min_hold, ..Self::new(request.owner, &Terms::default(), token, Strays::None, now) }
     }
 
     /// Makes it the end of a call, whose hold should last until `deadline`.

@@ -91,6 +91,9 @@ pub(crate) trait Events: Send + Sync {
     /// Whatever refused an acquire, on any key, may have passed.
     fn wake_all(&self);
 
+    /// The store has answered this release, but may have lost it since.
+    fn release_again(&self, release: &Request);
+
     /// Starts a new [`Generation`]: no body runs until its hold is confirmed again.
     fn doubt(&self);
 

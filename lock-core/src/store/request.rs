@@ -65,6 +65,8 @@ pub(crate) struct Acquire {
     /// How many acquires this owner has sent before.
     pub round: u32,
     pub if_busy: IfBusy,
+    /// It is sent only because the owner's place in the queue would expire.
+    pub keeps_place: bool,
     /// A token that an earlier grant has recorded and no body has used, else 0.
     pub unwanted_token: i64,
 }

@@ -63,6 +63,34 @@ async fn a_login_that_is_refused_for_a_moment_does_not_cost_the_connection_its_p
     assert_ne!(server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "*wake*"]), [""; 0]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn open_connections_log_in_again_before_their_token_expires() {
+    let server = Server::config().proxied().password("admin").set(APP_ONLY).start();
+    let logins = Arc::new(Mutex::new(Vec::new()));
+    let seen = logins.clone();
+    server.proxy().watch(move |request, connection| {
+        if request.is("AUTH") && request.has("second") {
+            seen.lock().unwrap().push(connection.clone());
+        }
+    });
+    let token = Arc::new(Mutex::new("first"));
+    let vault = token.clone();
+    let provider = move || std::future::ready(Ok::<_, String>(Credentials::new("app", *vault.lock().unwrap())));
+    let locker = Locker::builder(server.url()).credentials(provider).connect().await.unwrap();
+    let holder = Call::holding(locker.lock("held")).await;
+
+    server.run(&["ACL", "SETUSER", "app", ">second"]);
+    *token.lock().unwrap() = "second";
+    promptly(eventually("both connections to log in again", async || {
+        is_free(&locker, "k").await && logins.lock().unwrap().len() >= 2
+    }))
+    .await;
+    sleep(secs(2)).await;
+    assert_eq!(logins.lock().unwrap().len(), 2, "credentials that have not changed are not sent again");
+    assert!(logins.lock().unwrap().iter().all(lock_test_support::Connection::is_open));
+    holder.finish().await.unwrap();
+}
+
 #[tokio::test]
 async fn a_password_file_is_read_at_each_connection() {
     let server = Server::config().password("admin").set(APP_ONLY).start();

@@ -3,6 +3,7 @@
 mod acl;
 mod addresses;
 mod credentials;
+mod hosted;
 mod links;
 mod servers;
 mod tls;

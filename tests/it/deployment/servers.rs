@@ -109,7 +109,7 @@ async fn a_server_with_too_many_clients_is_only_unavailable() {
 async fn a_server_without_info_locks_but_cannot_give_its_age() {
     let server = without(&["INFO"]);
     use_every_mode(&with_password(&server)).await;
-    assert_invalid(&(with_password(&server) + "?restart_grace=1s"), "INFO").await;
+    assert_invalid(&(with_password(&server) + "?restart_grace=5s"), "INFO").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

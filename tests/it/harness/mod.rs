@@ -24,6 +24,8 @@ pub const PROMPTLY: Duration = secs(8);
 pub const A_WHILE: Duration = ms(400);
 /// A lease that is quick to outlast, and still survives a busy machine.
 pub const SHORT_TTL: Duration = secs(1);
+/// How long after a server may have forgotten a lock no body starts.
+pub const DELAY: Duration = ms(1700);
 pub const HOUR: Duration = secs(3600);
 
 pub const fn ms(count: u64) -> Duration {
@@ -119,6 +121,15 @@ pub fn times_run(server: &Server, command: &str) -> u64 {
     let prefix = format!("cmdstat_{command}:calls=");
     let calls = stats.lines().find_map(|line| line.strip_prefix(&prefix)?.split(',').next());
     calls.map_or(0, |calls| calls.parse().unwrap())
+}
+
+/// Writes 5 MB of values that expire in a minute.
+pub fn fill_with_cache(server: &Server) {
+    let (mut writes, page) = (redis::pipe(), "x".repeat(10_000));
+    for number in 0..500 {
+        writes.set_ex(format!("page:{number}"), &page, 60).ignore();
+    }
+    writes.exec(&mut server.connection()).unwrap();
 }
 
 /// Counts the bodies that are in at once.

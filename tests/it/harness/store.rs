@@ -73,7 +73,8 @@ impl Store {
             Topology::Sentinel => SENTINEL.url(),
             Topology::Cluster => CLUSTER.url(),
         };
-        format!("{base}?prefix={}", self.prefix)
+        // Each prefix has a reign of its own, which every test would have to wait out.
+        format!("{base}?prefix={}&restart_grace=0s", self.prefix)
     }
 
     /// Takes the key from its holder without a word.
@@ -111,7 +112,7 @@ impl Store {
         self.owner(key).query(&[&[command, &self.redis_key(key)], arguments].concat())
     }
 
-    /// What this test has in Redis, other than token counters.
+    /// What this test has in Redis, other than token counters and reign records.
     pub fn leftovers(&self) -> Vec<String> {
         let primaries = match self.topology {
             Topology::Cluster => CLUSTER.primaries(),
@@ -119,7 +120,8 @@ impl Store {
         };
         let pattern = self.redis_key("*");
         let keys = primaries.iter().flat_map(|node| node.query::<Vec<String>>(&["KEYS", &pattern]));
-        keys.filter(|key| !key.starts_with(&self.redis_key("%%token"))).collect()
+        let lasting = ["%%token", "%%reign"].map(|name| self.redis_key(name));
+        keys.filter(|key| !lasting.iter().any(|name| key.starts_with(name))).collect()
     }
 
     fn redis_key(&self, key: &str) -> String {

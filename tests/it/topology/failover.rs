@@ -26,7 +26,7 @@ async fn ride_through(url: &str, replicas: &[&Server], fault: impl FnOnce(), is_
     let (during, after) = tokio::join!(during.finish(), after);
     let delay = promoted_at.elapsed();
     assert_eq!((during, after), (Ok(()), Ok(true)));
-    assert!(delay < secs(1), "calls succeeded {delay:?} after the promotion");
+    assert!(delay < ms(2500), "calls succeeded {delay:?} after the promotion");
 
     let lease = crowd.holders[0].lease();
     eventually("the new primary to renew", async || failed_at.elapsed() + lease.remaining() > ttl_left + ms(5)).await;

@@ -81,7 +81,7 @@ async fn a_redirection_that_newer_news_has_overtaken_is_not_followed() {
     let cluster = patient_cluster(0, Server::config().proxied().set(APP_USER));
     let locker = connect(cluster.url().replace("://", "://app:pw@")).await;
     // From here on it learns only from redirections.
-    cluster.nodes().iter().for_each(|node| node.run(&["ACL", "SETUSER", "app", "-cluster"]));
+    cluster.nodes().iter().for_each(|node| node.run(&["ACL", "SETUSER", "app", "-cluster", "+cluster|nodes"]));
     let (first, second) = (cluster.owner(TAG), other_primary(&cluster, TAG));
     let last = cluster.nodes().iter().find(|node| ![first.port(), second.port()].contains(&node.port())).unwrap();
     take_promptly(&locker, &key_on(&cluster, first)).await;

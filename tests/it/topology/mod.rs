@@ -1,10 +1,11 @@
 //! Sentinel, Cluster and replicas, while they fail and change.
 
 mod failover;
+mod forgetting;
 mod migration;
 mod partition;
 mod promotion;
-mod replicas;
+pub mod replicas;
 mod shards;
 
 use std::time::Duration;
@@ -33,7 +34,7 @@ pub fn patient_cluster(replicas_each: usize, node: ServerConfig) -> Cluster {
 }
 
 /// Runs a timed test in a process of its own: all lockers of a process share one thread.
-async fn alone(test: impl Future<Output = ()>) {
+pub async fn alone(test: impl Future<Output = ()>) {
     Worker::define(async |_| test.await).await.run("");
 }
 
@@ -50,6 +51,13 @@ fn key_on(cluster: &Cluster, primary: &Server) -> String {
 
 fn tagged(name: &str) -> String {
     format!("{TAG}{name}")
+}
+
+/// The call fails because nobody vouches for the primary, and its body does not run.
+async fn assert_unproved(locker: &Locker, key: &str) {
+    let error = locker.lock(key).wait(ms(0)).run(forbidden()).await.unwrap_err();
+    assert_matches!(error, LockError::Unavailable { .. });
+    assert_says(&error, "may have been replaced");
 }
 
 /// Waits until each holder's deadline has moved.

@@ -1,45 +1,20 @@
 //! A primary without replicas has either lost them or been cut off, and only others can tell which.
 
-use lock_test_support::{Cluster, Direction, Sentinel};
+use lock_test_support::{Cluster, Proxy, Sentinel};
 
-use super::replicas::{Pair, assert_unacknowledged};
+use super::replicas::Pair;
 use super::*;
-
-/// Longer than it takes to confirm a primary that is not cut off.
-const CONFIRMATION: Duration = secs(3);
 
 fn wait_until_alone(primary: &Server) {
     wait_until("the primary to report no replica", || primary.info("connected_slaves") == Some(0));
 }
 
-#[tokio::test]
-async fn a_standalone_primary_needs_its_replica_until_a_promotion() {
-    let pair = Pair::start();
-    let endpoint = Server::config().proxied().start();
-    pair.replica.replica_of(&endpoint);
-    let locker = connect(endpoint.url()).await;
-    pair.replica.kill();
-    wait_until_alone(&endpoint);
-    assert_unacknowledged(&locker, "cut off", SHORT_TTL).await;
-
-    endpoint.restart();
-    assert_unacknowledged(&locker, "restarted", SHORT_TTL).await;
-
-    // A hosted service's address leads to a promoted replica after a failover.
-    endpoint.replica_of(&pair.primary);
-    endpoint.run(&["REPLICAOF", "NO", "ONE"]);
-    take_promptly(&locker, "promoted").await;
-}
-
-/// Neither a process that saw the replica nor one that starts now may lock.
+/// Neither a process that saw the replica nor one that starts now may lock, once the last proof has run out.
 async fn assert_nobody_locks(early: &Locker, url: &str, primary: &Server) {
     wait_until_alone(primary);
-    let late = connect(url).await;
+    let (late, ()) = tokio::join!(connect(url), sleep(DELAY));
     let (first, second) = (tagged("early"), tagged("late"));
-    tokio::join!(
-        assert_unacknowledged(early, &first, CONFIRMATION),
-        assert_unacknowledged(&late, &second, CONFIRMATION)
-    );
+    tokio::join!(assert_unproved(early, &first), assert_unproved(&late, &second));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -52,21 +27,6 @@ async fn a_minority_of_sentinels_cannot_confirm_a_primary() {
 
     set.sentinels()[1].restart();
     take_promptly(&locker, "confirmed").await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn sentinels_that_no_longer_hear_a_primary_cannot_confirm_it() {
-    let set = patient_sentinels(1, &Server::config().proxied(), Server::config());
-    let (locker, primary) = (connect(set.url()).await, set.primary());
-    // Sentinels ping and replicas acknowledge; a locker does neither.
-    primary.proxy().watch(|request, connection| {
-        if request.is("PING") {
-            connection.hold(Direction::Replies);
-        } else if request.is("REPLCONF") {
-            connection.cut();
-        }
-    });
-    assert_nobody_locks(&locker, &set.url(), primary).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -96,8 +56,9 @@ async fn a_primary_that_is_cut_off_its_cluster_grants_and_renews_nothing() {
         }
     });
     wait_until_alone(old);
-    let cut_at = Instant::now();
     let lease = brief.lease();
+    eventually("the holders to pause", async || !lease.is_held()).await;
+    let cut_at = Instant::now();
     let runs_out = eventually("the lease to run out", async || {
         let (elapsed, left) = (cut_at.elapsed(), lease.remaining());
         assert!(left <= TTL.saturating_sub(elapsed), "the lease was renewed");
@@ -124,50 +85,108 @@ async fn a_primary_that_is_cut_off_its_cluster_grants_and_renews_nothing() {
     take_promptly(&late, &tagged("lasting")).await;
 }
 
+/// Calls are made all along, on a holder's lease that is shorter than any wait for the replica.
 async fn locking_goes_on_without(replica: &Server, stop: fn(&Server), url: &str) {
     let locker = connect(url).await;
-    let holder = Call::holding(locker.lock(tagged("held")).ttl(PROMPTLY).wait(PATIENCE)).await;
+    let holder = Call::holding(locker.lock(tagged("held")).ttl(secs(2)).wait(PATIENCE)).await;
     stop(replica);
-    take_promptly(&locker, TAG).await;
-    renewed(std::slice::from_ref(&holder)).await;
+    let stopped_at = Instant::now();
+    for number in (0..).take_while(|_| stopped_at.elapsed() < secs(4)) {
+        let started = Instant::now();
+        let lock = locker.lock(tagged(&number.to_string())).wait(ms(0));
+        let outcome = if number % 2 == 0 { lock.run(token()).await } else { lock.once(HOUR).run(token()).await };
+        assert_matches!(outcome, Ok(_));
+        assert!(started.elapsed() < secs(2), "a call took {:?}", started.elapsed());
+        sleep(ms(50)).await;
+    }
     take_promptly(&connect(url).await, TAG).await;
     holder.finish().await.unwrap();
 }
 
+async fn behind_a_plain_url(stop: fn(&Server)) {
+    let pair = Pair::start();
+    locking_goes_on_without(&pair.replica, stop, &pair.primary.url()).await;
+}
+
+async fn under_sentinel(stop: fn(&Server)) {
+    let set = Sentinel::start(1);
+    locking_goes_on_without(set.replicas()[0], stop, &set.url()).await;
+}
+
+async fn in_a_cluster(stop: fn(&Server)) {
+    let cluster = Cluster::start(1);
+    locking_goes_on_without(cluster.replicas_of(cluster.owner(TAG))[0], stop, &cluster.url()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plain_url_confirms_a_primary_whose_replica_was_killed() {
+    alone(behind_a_plain_url(Server::kill)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plain_url_confirms_a_primary_whose_replica_is_frozen() {
+    alone(behind_a_plain_url(Server::freeze)).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn sentinels_confirm_a_primary_whose_replica_was_killed() {
-    let set = Sentinel::start(1);
-    locking_goes_on_without(set.replicas()[0], Server::kill, &set.url()).await;
+    alone(under_sentinel(Server::kill)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sentinels_confirm_a_primary_whose_replica_is_frozen() {
-    let set = patient_sentinels(1, &Server::config(), Server::config());
-    locking_goes_on_without(set.replicas()[0], Server::freeze, &set.url()).await;
+    alone(under_sentinel(Server::freeze)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_confirms_a_primary_whose_replica_was_killed() {
-    let cluster = Cluster::start(1);
-    locking_goes_on_without(cluster.replicas_of(cluster.owner(TAG))[0], Server::kill, &cluster.url()).await;
+    alone(in_a_cluster(Server::kill)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_confirms_a_primary_whose_replica_is_frozen() {
-    let cluster = Cluster::start(1);
-    locking_goes_on_without(cluster.replicas_of(cluster.owner(TAG))[0], Server::freeze, &cluster.url()).await;
+    alone(in_a_cluster(Server::freeze)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_replica_that_comes_back_is_needed_again() {
+async fn a_replica_that_comes_back_ends_the_new_connections() {
+    let pair = Pair::start();
+    let endpoint = Proxy::to(pair.primary.port());
+    let locker = connect(endpoint.url()).await;
+    let holder = Call::holding(locker.lock("k")).await;
+    let connections = endpoint.accepted();
+    pair.link.refuse();
+    pair.link.cut();
+    eventually("the URL to be asked", async || endpoint.accepted() > connections + 2).await;
+
+    pair.link.heal();
+    eventually("the URL to be left alone", async || {
+        let connections = endpoint.accepted();
+        sleep(secs(2)).await;
+        endpoint.accepted() == connections
+    })
+    .await;
+    holder.finish().await.unwrap();
+}
+
+/// SENTINEL REPLICAS leaves it out, yet it can be promoted.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_is_not_announced_counts_too() {
+    let set = patient_sentinels(2, &Server::config(), Server::config());
+    let (primary, hidden) = (set.primary(), set.replicas()[0]);
+    hidden.run(&["CONFIG", "SET", "replica-announced", "no"]);
+    wait_until("the Sentinel to hide it", || {
+        set.sentinels()[0].query::<Vec<redis::Value>>(&["SENTINEL", "REPLICAS", Sentinel::NAME]).len() == 1
+    });
+    hidden.kill();
+    set.sentinels()[1..].iter().for_each(Server::kill);
+    wait_until("the replica to leave", || primary.info("connected_slaves") == Some(1));
+    assert_unproved(&connect(set.url()).await, "k").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_sentinel_and_every_replica_confirm_a_primary() {
     let set = patient_sentinels(1, &Server::config(), Server::config());
-    let (locker, primary, replica) = (connect(set.url()).await, set.primary(), set.replicas()[0]);
-    replica.freeze();
-    take_promptly(&locker, "k").await;
-    replica.resume();
-    let mut write = redis::pipe();
-    write.set("probe", 1).cmd("WAIT").arg(1).arg(0).exec(&mut primary.connection()).unwrap();
-    let waits = times_run(primary, "wait");
-    take_promptly(&locker, "k").await;
-    assert!(times_run(primary, "wait") > waits, "the first grant after its return was not acknowledged");
+    set.sentinels()[1..].iter().for_each(Server::kill);
+    assert!(is_free(&connect(set.url()).await, "k").await);
 }

@@ -1,4 +1,4 @@
-//! A write counts only once a replica has it.
+//! With `replica_acks`, a write counts only once replicas have it. Without it, only a `once` marker waits.
 
 use futures::future::try_join_all;
 use lock_test_support::{Direction, Proxy};
@@ -21,15 +21,19 @@ impl Pair {
         Self { primary, replica, link }
     }
 
+    fn strict_url(&self) -> String {
+        self.primary.url() + "?replica_acks=1"
+    }
+
     /// The URL of a user with these ACL rules.
-    fn url_with(&self, rules: &[&str]) -> String {
+    pub fn url_with(&self, rules: &[&str]) -> String {
         self.primary.run(&[&["ACL", "SETUSER", "app", "on", ">pw", "~*", "&*", "+@all"], rules].concat());
         format!("redis://app:pw@{}", self.primary.address())
     }
 }
 
 /// The call fails for want of an acknowledgement, and its body does not run.
-pub async fn assert_unacknowledged(locker: &Locker, key: &str, wait: Duration) {
+async fn assert_unacknowledged(locker: &Locker, key: &str, wait: Duration) {
     let error = locker.lock(key).wait(wait).run(forbidden()).await.unwrap_err();
     assert_matches!(error, LockError::Unavailable { .. });
     assert_says(&error, "replica_acks");
@@ -38,8 +42,7 @@ pub async fn assert_unacknowledged(locker: &Locker, key: &str, wait: Duration) {
 #[tokio::test]
 async fn a_body_starts_only_once_the_replica_has_its_lock() {
     let pair = Pair::start();
-    for url in [pair.primary.url(), pair.url_with(&["-info"])] {
-        // Without INFO, a replica is counted only if it is up to date.
+    for url in [pair.strict_url(), pair.url_with(&["-info"]) + "?replica_acks=1"] {
         pair.link.heal();
         let (here, there) = (connect(&url).await, connect(&url).await);
         pair.link.delay(Direction::Replies, ms(150));
@@ -68,7 +71,7 @@ async fn a_once_call_returns_only_once_the_replica_has_its_marker() {
 #[tokio::test]
 async fn a_renewal_that_no_replica_has_does_not_count() {
     let pair = Pair::start();
-    let locker = connect(pair.primary.url()).await;
+    let locker = connect(pair.strict_url()).await;
     let holder = Call::holding(locker.lock("k").ttl(SHORT_TTL).wait(PATIENCE)).await;
     pair.link.silence();
     assert_matches!(holder.outcome().await, Err(LockError::Lost { finished: false, .. }));
@@ -77,7 +80,7 @@ async fn a_renewal_that_no_replica_has_does_not_count() {
 #[tokio::test]
 async fn one_wait_acknowledges_a_whole_batch() {
     let pair = Pair::start();
-    let locker = connect(pair.primary.url()).await;
+    let locker = connect(pair.strict_url()).await;
     try_join_all((0..1000).map(|key| locker.lock(key.to_string()).wait(PATIENCE).run(token()))).await.unwrap();
     let waits = times_run(&pair.primary, "wait");
     assert!((1..200).contains(&waits), "{waits} WAITs for 1,000 grants");
@@ -86,7 +89,7 @@ async fn one_wait_acknowledges_a_whole_batch() {
 #[tokio::test]
 async fn a_grant_that_is_not_acknowledged_is_undone() {
     let pair = Pair::start();
-    let locker = connect(pair.primary.url()).await;
+    let locker = connect(pair.strict_url()).await;
     pair.replica.freeze();
     assert_unacknowledged(&locker, "k", ms(0)).await;
     assert!(times_run(&pair.primary, "set") > 0, "the grant was never written");
@@ -108,23 +111,31 @@ async fn replica_acks_overrides_the_default() {
 }
 
 #[tokio::test]
-async fn wait_is_needed_only_where_there_are_replicas() {
+async fn replica_acks_needs_wait() {
     let pair = Pair::start();
-    let url = pair.url_with(&["-wait"]);
+    let url = pair.url_with(&["-wait"]) + "?replica_acks=1";
     let error = promptly(connect(&url).await.lock("k").wait_forever().run(forbidden())).await.unwrap_err();
     assert_matches!(error, LockError::Invalid { .. });
     assert_says(&error, "replica_acks");
-    take_promptly(&connect(format!("{url}?replica_acks=0")).await, "k").await;
+}
 
-    let alone = Server::config().set(r#"rename-command WAIT """#).start();
-    assert!(is_free(&connect(alone.url()).await, "k").await);
+#[tokio::test]
+async fn by_default_no_grant_or_release_waits_for_a_replica() {
+    let pair = Pair::start();
+    let locker = connect(pair.primary.url()).await;
+    let (started, waits) = (Instant::now(), times_run(&pair.primary, "wait"));
+    for _ in 0..200 {
+        take_promptly(&locker, "k").await;
+    }
+    let most_pulses = 2 + started.elapsed().as_millis() as u64 / 100;
+    assert!(times_run(&pair.primary, "wait") - waits <= most_pulses);
 }
 
 /// The writes never pause for long enough that the replica has all of them.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stream_of_writes_to_a_distant_replica_starves_no_grant_or_renewal() {
     let pair = Pair::start();
-    let locker = connect(pair.primary.url()).await;
+    let locker = connect(pair.strict_url()).await;
     pair.link.delay(Direction::Replies, ms(150));
     let arrivals = (0..150).map(|number| {
         let lock = locker.lock(number.to_string()).ttl(TTL).wait(secs(2));
@@ -152,7 +163,7 @@ async fn a_shard_that_waits_for_its_replica_stalls_no_other() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_grant_that_is_not_acknowledged_is_undone_when_its_retry_finds_a_marker() {
     let pair = Pair::start();
-    let locker = connect(pair.primary.url()).await;
+    let locker = connect(pair.strict_url()).await;
     locker.lock("k").once(HOUR).wait(PATIENCE).run(token()).await.unwrap();
     let marker = pair.primary.query::<Vec<String>>(&["KEYS", "*once*"]).remove(0);
     pair.primary.run(&["RENAME", &marker, "aside"]);
@@ -166,52 +177,9 @@ async fn a_grant_that_is_not_acknowledged_is_undone_when_its_retry_finds_a_marke
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn repeats_that_write_nothing_do_not_hide_a_silent_replica() {
-    let set = patient_sentinels(1, &Server::config(), Server::config());
-    let locker = connect(set.url()).await;
-    let once = || locker.lock("done").once(HOUR).wait(PATIENCE);
-    once().run(token()).await.unwrap();
-    let holder = Call::holding(locker.lock("held").ttl(PROMPTLY).wait(PATIENCE)).await;
-    first_renewal(&locker, "held").await;
-
-    set.replicas()[0].freeze();
-    let repeats = async {
-        while let Err(LockError::AlreadyDone { .. }) = once().run(forbidden()).await {
-            sleep(ms(2)).await;
-        }
-    };
-    tokio::select! {
-        () = repeats => panic!("a repeat was not refused as done"),
-        () = renewed(std::slice::from_ref(&holder)) => {}
-    }
-    holder.finish().await.unwrap();
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_backup_is_no_replica() {
-    let set = patient_sentinels(0, &Server::config(), Server::config());
-    let primary = set.primary();
-    let lockers = [connect(set.url()).await, connect(primary.url()).await];
-    set.sentinels().iter().for_each(Server::kill);
-    let mut backup = primary.connection();
-    backup.send_packed_command(&redis::cmd("SYNC").get_packed_command()).unwrap();
-    wait_until("the backup", || primary.query::<String>(&["INFO"]).contains("state=online"));
-
-    for stall in [secs(1), secs(1), ms(0)] {
-        for locker in &lockers {
-            take_promptly(locker, "k").await;
-        }
-        primary.freeze();
-        sleep(stall).await;
-        primary.resume();
-    }
-    assert_eq!(times_run(primary, "wait"), 0);
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn a_revocation_is_not_lost_behind_a_renewal_that_awaits_the_replica() {
     let pair = Pair::start();
-    let (locker, operator) = (connect(pair.primary.url()).await, connect(pair.primary.url()).await);
+    let (locker, operator) = (connect(pair.strict_url()).await, connect(pair.strict_url()).await);
     pair.link.delay(Direction::Replies, ms(300));
     let holder = Call::holding(locker.lock("k").ttl(HOUR).wait(PATIENCE)).await;
     first_renewal(&operator, "k").await;
@@ -234,7 +202,7 @@ async fn revoke_the_grant(operator: &Locker) -> i64 {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_revocation_is_not_lost_behind_a_grant_that_awaits_the_replica() {
     let pair = Pair::start();
-    let (locker, operator) = (connect(pair.primary.url()).await, connect(pair.primary.url()).await);
+    let (locker, operator) = (connect(pair.strict_url()).await, connect(pair.strict_url()).await);
     pair.link.delay(Direction::Replies, ms(300));
     let call = Call::start(locker.lock("k").ttl(HOUR).once(HOUR).wait_forever()).await;
     let revoked = revoke_the_grant(&operator).await;
@@ -245,7 +213,7 @@ async fn a_revocation_is_not_lost_behind_a_grant_that_awaits_the_replica() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_revocation_is_not_lost_behind_a_further_permit_that_awaits_the_replica() {
     let pair = Pair::start();
-    let (locker, operator) = (connect(pair.primary.url()).await, connect(pair.primary.url()).await);
+    let (locker, operator) = (connect(pair.strict_url()).await, connect(pair.strict_url()).await);
     pair.link.delay(Direction::Replies, ms(300));
     let permit = || Call::start(locker.lock("k").permits(2).ttl(HOUR).max_hold(HOUR).wait_forever());
     let (_first, second) = (permit().await, permit().await);
@@ -263,7 +231,7 @@ async fn a_revocation_is_not_lost_behind_a_further_permit_that_awaits_the_replic
 #[tokio::test(flavor = "multi_thread")]
 async fn a_grant_that_is_revoked_before_it_counts_makes_way_for_another() {
     let pair = Pair::start();
-    let (locker, operator) = (connect(pair.primary.url()).await, connect(pair.primary.url()).await);
+    let (locker, operator) = (connect(pair.strict_url()).await, connect(pair.strict_url()).await);
     pair.replica.freeze();
     let call = Call::start(locker.lock("k").ttl(HOUR).once(HOUR).wait_forever()).await;
     revoke_the_grant(&operator).await;
@@ -277,7 +245,7 @@ async fn a_grant_that_is_revoked_before_it_counts_makes_way_for_another() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_replica_that_lags_by_half_a_second_still_acknowledges_every_grant() {
     let pair = Pair::start();
-    let locker = connect(pair.primary.url()).await;
+    let locker = connect(pair.strict_url()).await;
     pair.link.delay(Direction::Replies, ms(450));
     let (locker, replica) = (&locker, &pair.replica);
     let arrivals = (0..80).map(|number| async move {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::KeyState;
 use crate::machine::bid::{Bid, Fate, Hint};
 use crate::machine::grant::Grant;
+use crate::machine::release::Release;
 use crate::machine::{Loss, Refusal, Seat, Step};
 use crate::store::{Action, Answer, IfBusy, Mode, Owner, Request, WakeUp};
 
@@ -96,6 +97,12 @@ impl KeyState {
         let mut bids = self.bid.as_deref_mut().into_iter().chain(&mut self.spare_bids);
         if let Some(bid) = bids.find(|bid| bid.owner == owner) {
             bid.hint(Hint::Woken);
+        }
+    }
+
+    pub fn release_again(&mut self, request: &Request, step: &Step<'_>) {
+        if self.releases.iter().all(|release| release.owner != request.owner) {
+            self.releases.push(Release::repeating(request, step.now));
         }
     }
 

@@ -13,7 +13,7 @@ use crate::store::{Action, Answer, Events, Fault, Lane, Moment, Reach, Stamp};
 pub(super) struct Answered {
     pub job: Job,
     pub answer: Answer,
-    pub glance: Glance,
+    pub glance: Option<Glance>,
     pub at: Moment,
 }
 
@@ -87,6 +87,11 @@ fn judge(
     let Answered { job, answer, glance, at } = answered;
     let Knowledge { trust, health, reliance, fault, .. } = knowledge;
     let settings = &server.shared.settings;
+    let Some(glance) = glance else {
+        // The grant was not expected. Its repeat will come with a glance.
+        *answer = Answer::Failed(Fault::Rerouted, Reach::Answered);
+        return Ok(true);
+    };
     let failed = |fault: Fault| Answer::Failed(fault.at(&server.address), Reach::Answered);
     if matches!(job.request.action, Action::Acquire(acquire) if acquire.once)
         && let Some(refusal) = health.refusal_of_once(settings, glance.evictions)

@@ -12,21 +12,27 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either, select};
+use futures_util::stream::FuturesUnordered;
 use futures_util::task::AtomicWaker;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 use super::mailbox::{Inbox, Mailbox};
 use super::server::Server;
 use super::session::Session;
+use super::shared::Shared;
+use crate::redis::config::Deployment;
 use crate::redis::wire::job::{Job, Query};
-use crate::store::{Action, Executor, Fault, Lane, ServerNews};
+use crate::store::{Action, Executor, Fault, Lane, Moment, ServerNews};
 
 /// A task that has work, but is not polled for this many beats, is given up.
 const STALLED_BEATS: u32 = 4;
 /// How often the task is polled again in a row before other tasks get a turn.
 const REPOLLS: usize = 8;
+const REDIAL_PERIOD: Duration = Duration::from_millis(500);
+/// Socket, TLS, login and a first query, with one to spare.
+const ROUND_TRIPS_TO_OPEN: u32 = 5;
 
 /// A waker that turns a wake-up during a poll into another poll. tokio would take it for a
 /// yield and rouse another worker thread, which costs a lone call a system call.
@@ -181,6 +187,21 @@ impl Drop for Poller {
     }
 }
 
+/// A plain URL may move while an attempt at its old server hangs, so a further one joins it every half second.
+async fn open<'a>(server: &'a Server, mailbox: &'a Mailbox, lane: Lane) -> Result<Session<'a>, Fault> {
+    let Shared { settings, platform, dialer, .. } = &*server.shared;
+    let may_move = settings.deployment == Deployment::Standalone && server.is_down() && dialer.has_connected();
+    let head_start = REDIAL_PERIOD + server.knowledge().trust.round_trip() * ROUND_TRIPS_TO_OPEN;
+    let mut attempts = FuturesUnordered::new();
+    loop {
+        attempts.push(Session::open(server, mailbox, lane));
+        let next_due = if may_move { platform.now() + head_start } else { Moment::NEVER };
+        if let Either::Left((Some(result), _)) = select(attempts.next(), platform.sleep_until(next_due)).await {
+            return result;
+        }
+    }
+}
+
 /// Connects whenever there is work and no connection.
 async fn serve(server: Arc<Server>, mailbox: Arc<Mailbox>, lane: Lane) {
     let Server { address, shared, .. } = &*server;
@@ -192,7 +213,7 @@ async fn serve(server: Arc<Server>, mailbox: Arc<Mailbox>, lane: Lane) {
             if inbox.listening { Poll::Pending } else { Poll::Ready(()) }
         })
         .await;
-        match Session::open(&server, &mailbox, lane).await {
+        match open(&server, &mailbox, lane).await {
             Ok(mut session) => {
                 server.set_up();
                 let fault = poll_fn(|cx| session.poll(cx)).await;

@@ -13,6 +13,7 @@ mod meter;
 mod monitor;
 mod network;
 mod node;
+mod recent_releases;
 mod reliance;
 mod server;
 mod session;

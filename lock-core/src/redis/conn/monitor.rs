@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use redis::Value;
+use redis::{Cmd, Value};
 
 use super::node::Node;
 use super::server::{Knowledge, Server};
@@ -30,6 +30,7 @@ const QUICK_WAIT: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_MISS: Duration = Duration::from_secs(5);
 /// For a distant replica, when the authority does not answer either.
 const PATIENT_WAIT: Duration = Duration::from_millis(400);
+const OVERDUE: Duration = Duration::from_millis(200);
 const EVICTION_WARNING_PERIOD: Duration = Duration::from_mins(1);
 
 pub(super) struct Monitor {
@@ -65,6 +66,7 @@ impl Monitor {
             pause(&server, sent_at).await;
         }
         monitor.node.close_links();
+        server.repeat_releases();
         server.update(|knowledge, _| {
             knowledge.reliance.end();
             Holds::InDoubt
@@ -94,15 +96,15 @@ impl Monitor {
         };
         let has_script = script.is_some();
         let mut commands = Vec::from_iter(script);
+        commands.extend(wait.map(|(replicas, time)| redis::cmd("WAIT").arg(replicas).arg(time.as_millis()).take()));
+        // After the WAIT, to show a replica that has attached during it.
         commands.push(redis::cmd("INFO"));
         commands.extend(shared.layout.clustered.then(|| redis::cmd("CLUSTER").arg("NODES").take()));
-        commands.extend(wait.map(|(replicas, time)| redis::cmd("WAIT").arg(replicas).arg(time.as_millis()).take()));
-        let blocks_for = wait.map(|(_, time)| time).unwrap_or_default();
-        let mut replies = self.node.blocking_query(commands, blocks_for).await?;
+        let mut replies = self.query(commands, wait.map(|(_, time)| time).unwrap_or_default()).await?;
 
-        let acks = wait.map_or(0, |(wanted, _)| self.count_acks(replies.pop(), wanted, sent_at));
         let claim = shared.layout.clustered.then(|| read_claim(replies.pop(), &shared.layout)).transpose()?;
         let info = replies.pop();
+        let acks = wait.map_or(0, |(wanted, _)| self.count_acks(replies.pop(), wanted, sent_at));
         let info = Info::read(info.as_ref())?;
         let health = Health::of(info, &shared.settings.deployment, shared.platform.now()).inspect_err(|_| {
             // It was demoted under an open connection. New ones learn why.
@@ -119,13 +121,33 @@ impl Monitor {
         }
         let stored = if has_script { Stored::read(replies.pop())? } else { Stored::default() };
         self.last_sent_at = Some(sent_at);
+        let before = server.knowledge().trust.subject();
+        if before.is_some_and(|before| before.primary != info.primary()) {
+            server.repeat_releases();
+        }
         server.update(|knowledge, now| {
             knowledge.health = health;
             let by_slots = claim.as_ref().map(|claim| knowledge.reliance.keep_to(&claim.slots));
             let by_reign = knowledge.trust.on_pulse(Pulse::new(sent_at, stored, info, claim, acks), now);
+            knowledge.releases.trim(knowledge.trust.proved_at(), knowledge.trust.acknowledged_at());
             if by_slots == Some(Holds::InDoubt) { Holds::InDoubt } else { by_reign }
         });
         Ok(())
+    }
+
+    /// If the answer is overdue, a plain URL may have moved on from a server that has gone silent.
+    async fn query(&self, commands: Vec<Cmd>, blocks_for: Duration) -> Result<Vec<Value>, Fault> {
+        let server = &self.node.server;
+        let platform = &server.shared.platform;
+        let patience = blocks_for + OVERDUE + server.knowledge().trust.round_trip() * 2;
+        let look_elsewhere = async {
+            platform.sleep_until(platform.now() + patience).await;
+            if server.shared.settings.deployment == Deployment::Standalone && server.is_up() {
+                drop(self.follow_url().await);
+            }
+            std::future::pending().await
+        };
+        select(pin!(self.node.blocking_query(commands, blocks_for)), pin!(look_elsewhere)).await.factor_first().0
     }
 
     fn count_acks(&mut self, reply: Option<Value>, wanted: u32, sent_at: Moment) -> u32 {
@@ -161,6 +183,13 @@ impl Monitor {
             server.router.upgrade().inspect(|router| router.ask_authority());
             return Ok(());
         }
+        self.follow_url().await
+    }
+
+    /// Sees where a new connection leads.
+    async fn follow_url(&self) -> Result<(), Fault> {
+        let server = &self.node.server;
+        let shared = &server.shared;
         let dialled_at = shared.platform.now();
         let mut connection = shared.dialer.dial_again(&server.address, &shared.settings.login).await?;
         let asked_at = shared.platform.now();
@@ -212,7 +241,9 @@ async fn pause(server: &Server, sent_at: Moment) {
 
 fn may_rest(server: &Server) -> bool {
     let knowledge = server.knowledge();
-    let has_work = server.is_down() || knowledge.trust.awaits_slots() && knowledge.fault.is_none();
+    let has_work = server.is_down()
+        || knowledge.releases.need_pulses(server.shared.platform.now())
+        || knowledge.trust.awaits_slots() && knowledge.fault.is_none();
     let Some(slots) = knowledge.reliance.slots_if_quiet().filter(|_| !has_work) else { return false };
     drop(knowledge);
     let is_here = |key: &str| slots.contains(server.shared.layout.slot(key).into());

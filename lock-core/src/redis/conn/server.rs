@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use super::recent_releases::RecentReleases;
 use super::reliance::Reliance;
 use super::shared::{Router, Shared};
 use crate::redis::config::{Address, Deployment};
@@ -27,6 +28,7 @@ pub(super) struct Knowledge {
     pub health: Health,
     pub trust: Trust,
     pub reliance: Reliance,
+    pub releases: RecentReleases,
     /// `None` for a cluster node whose slots are not known, or that has none.
     pub record_key: Option<String>,
     /// Why the latest pulse failed, or the authority could not be asked.
@@ -53,6 +55,7 @@ impl Server {
             health: Health::default(),
             trust: Trust::new(&shared.settings, shared.platform.now()),
             reliance: Reliance::new(shared.next_source(), shared.events.clone()),
+            releases: RecentReleases::default(),
             record_key: (!shared.layout.clustered).then(|| shared.layout.reign_key(0)),
             fault: None,
             lacks_wait: false,
@@ -119,6 +122,14 @@ impl Server {
         });
     }
 
+    /// Another primary has taken this one's place.
+    pub(super) fn repeat_releases(&self) {
+        let releases = std::mem::take(&mut self.knowledge().releases);
+        if let Some(events) = self.shared.events.upgrade() {
+            releases.send_again(&*events);
+        }
+    }
+
     pub(super) fn suspect_connections(&self) {
         self.knowledge().has_stale_connection = true;
         self.pulse_wanted.notify_one();
@@ -132,6 +143,10 @@ impl Server {
 
     pub fn refusal(&self) -> Option<Fault> {
         self.knowledge().health.refusal(&self.shared.settings, self.shared.platform.now())
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        *self.contact.lock() == Contact::Up
     }
 
     pub fn is_down(&self) -> bool {

@@ -13,7 +13,6 @@ pub(crate) struct Health {
     pub telling_sections: Vec<&'static str>,
     /// The policy, if the server may evict.
     evicts: Option<String>,
-    evictions: u64,
     started_at: Option<Moment>,
 }
 
@@ -35,7 +34,8 @@ impl Health {
             _ => {}
         }
         let policy = Some(info.field("maxmemory_policy").unwrap_or("unknown")).filter(|policy| *policy != "noeviction");
-        let stats = policy.and(info.evictions()).map(|_| "stats");
+        // Whatever the policy: it is changed when the server is full, which then evicts at once.
+        let stats = info.evictions().map(|_| "stats");
         let is_limited = info.number("maxmemory").is_none_or(|limit| limit > 0);
         // It counts whole seconds of the clock, so it may overstate by one.
         let uptime = info.number("uptime_in_seconds").map(|seconds| Duration::from_secs(seconds.saturating_sub(1)));
@@ -43,7 +43,6 @@ impl Health {
             has_info: !info.is_denied(),
             telling_sections: info.primary_section().into_iter().chain(stats).collect(),
             evicts: policy.filter(|_| is_limited).map(str::to_owned),
-            evictions: info.evictions().unwrap_or(0),
             started_at: uptime.map(|uptime| now - uptime),
         })
     }
@@ -58,10 +57,9 @@ impl Health {
         }
     }
 
-    /// Why a `once` body may not run here, if so. `evictions` is a later count, if there is one.
-    pub fn refusal_of_once(&self, settings: &Settings, evictions: Option<u64>) -> Option<Fault> {
-        let has_evicted = evictions.unwrap_or(self.evictions) > 0;
-        let policy = self.evicts.as_ref().filter(|_| has_evicted && !settings.allow_eviction)?;
+    /// Why a `once` body may not run here, if so.
+    pub fn refusal_of_once(&self, settings: &Settings, evictions: u64) -> Option<Fault> {
+        let policy = self.evicts.as_ref().filter(|_| evictions > 0 && !settings.allow_eviction)?;
         Some(Fault::lasting(format!(
             "`once` is refused, since the server has evicted keys and still may (maxmemory-policy {}), so a marker \
              can be gone; set maxmemory-policy noeviction, or accept the risk with allow_eviction=true",

@@ -60,7 +60,13 @@ impl<'a> Info<'a> {
     }
 
     pub fn field(self, name: &str) -> Option<&'a str> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+        // Searching is several times quicker than splitting into lines, and each batch needs two fields.
+        let mut starts = memchr::memmem::find_iter(self.0.as_bytes(), name);
+        starts.find_map(|start| {
+            let (before, line) = self.0.split_at_checked(start)?;
+            let value = line.strip_prefix(name)?.strip_prefix(':').filter(|_| start == 0 || before.ends_with('\n'))?;
+            Some(value.lines().next().unwrap_or_default())
+        })
     }
 
     pub fn number(self, name: &str) -> Option<u64> {

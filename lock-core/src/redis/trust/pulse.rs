@@ -92,13 +92,11 @@ impl Pulse {
 
     /// Whether the server has forgotten nothing between this pulse and the glance.
     pub(super) fn agrees_with(&self, glance: &Glance) -> bool {
-        self.subject.primary == glance.primary
-            && self.birth == glance.birth
-            && glance.evictions.is_none_or(|evictions| evictions == self.evictions)
+        self.subject.primary == glance.primary && self.birth == glance.birth && self.evictions == glance.evictions
     }
 
     pub(super) fn as_glance(&self) -> Glance {
-        Glance { primary: self.subject.primary, birth: self.birth, evictions: Some(self.evictions) }
+        Glance { primary: self.subject.primary, birth: self.birth, evictions: self.evictions }
     }
 }
 
@@ -107,8 +105,7 @@ impl Pulse {
 pub(crate) struct Glance {
     pub(super) primary: Option<PrimaryId>,
     pub(super) birth: Option<Birth>,
-    /// `None` if it was not asked, because it never evicts.
-    pub evictions: Option<u64>,
+    pub evictions: u64,
 }
 
 impl Glance {
@@ -134,7 +131,7 @@ impl Glance {
                 {
                     glance.primary = Some(primary);
                 }
-                None => glance.evictions = Info(text).evictions(),
+                None => glance.evictions = Info(text).evictions().unwrap_or(0),
             }
         }
         glance

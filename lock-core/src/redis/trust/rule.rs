@@ -246,7 +246,7 @@ impl Trust {
     }
 
     /// When the latest pulse was sent, if its acknowledgements prove it.
-    fn acknowledged_at(&self) -> Option<Moment> {
+    pub fn acknowledged_at(&self) -> Option<Moment> {
         let pulse = self.pulse.as_ref()?;
         // No replica can take the place of a node that only imports slots, and nobody names it.
         let is_slotless = pulse.claim.as_ref().is_some_and(|claim| claim.is_slotless);
@@ -276,7 +276,7 @@ impl Trust {
     }
 
     /// How many replicas could be promoted.
-    fn replicas(&self) -> u32 {
+    pub fn replicas(&self) -> u32 {
         let has_backlog = self.pulse.as_ref().is_some_and(|pulse| pulse.has_backlog);
         self.roster.count().max(self.listed_replicas).max(has_backlog.into())
     }
@@ -304,8 +304,12 @@ impl Trust {
         self.has_replica
     }
 
+    pub fn round_trip(&self) -> Duration {
+        self.quickest_round_trip.unwrap_or_default()
+    }
+
     fn freshness(&self) -> Duration {
-        (self.quickest_round_trip.unwrap_or_default().saturating_mul(ROUND_TRIPS)).clamp(FRESH, self.longest_freshness)
+        self.round_trip().saturating_mul(ROUND_TRIPS).clamp(FRESH, self.longest_freshness)
     }
 
     fn delay(&self) -> Duration {

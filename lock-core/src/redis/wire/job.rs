@@ -33,8 +33,13 @@ impl Job {
         matches!(self.request.action, Action::Finish { marker: Some(_) })
     }
 
-    pub fn may_confirm_a_hold(&self) -> bool {
-        matches!(self.request.action, Action::Acquire(_) | Action::Renew(_))
+    /// Whether its answer may well be a grant or a renewal. A waiter that `is_woken` gets its key by a wake-up.
+    pub fn is_likely_to_confirm(&self, is_woken: bool) -> bool {
+        match self.request.action {
+            Action::Acquire(acquire) => !(acquire.keeps_place && is_woken),
+            Action::Renew(_) => true,
+            Action::Release { .. } | Action::Finish { .. } => false,
+        }
     }
 
     /// Roughly how many bytes it adds to a round trip.

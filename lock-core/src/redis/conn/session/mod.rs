@@ -32,8 +32,8 @@ const IDLE: Duration = Duration::from_secs(1);
 const WAIT_OVERRUN: Duration = Duration::from_millis(200);
 
 enum Sent {
-    /// The jobs, so many commands for the glance, and the checks.
-    Batch(Batch, usize, Checks),
+    /// The jobs, so many commands for the glance if there is one, and the checks.
+    Batch(Batch, Option<usize>, Checks),
     /// With how long it may block.
     Query(oneshot::Sender<Result<Vec<Value>, Fault>>, Duration),
     Login(Credentials),

@@ -48,7 +48,7 @@ impl Session<'_> {
     fn on_replies(
         &mut self,
         batch: Batch,
-        glance_commands: usize,
+        glance_commands: Option<usize>,
         checks: Checks,
         mut replies: Vec<Value>,
         events: &dyn Events,
@@ -56,8 +56,8 @@ impl Session<'_> {
     ) -> Result<(), Fault> {
         let wait_reply = checks.waits_for.and_then(|_| replies.pop());
         let info_reply = checks.looks.then(|| replies.pop()).flatten();
-        let (replies, glance) = replies.split_at(replies.len().saturating_sub(glance_commands));
-        let glance = Glance::read(glance);
+        let (replies, glance) = replies.split_at(replies.len().saturating_sub(glance_commands.unwrap_or(0)));
+        let glance = glance_commands.map(|_| Glance::read(glance));
         let lane = self.lane;
         let read_only = replies.iter().find_map(|reply| match reply {
             Value::ServerError(error) if faults::is_read_only(error) => Some(faults::from_server(error)),

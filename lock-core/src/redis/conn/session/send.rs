@@ -112,18 +112,22 @@ impl Session<'_> {
                 jobs.extract_if(.., |job| matches!(job.request.action, Action::Acquire(_))).collect();
             self.shared.fail(acquires, &fault.at(&self.server.address), Reach::Unsent, self.lane);
         }
-        let may_confirm = jobs.iter().any(Job::may_confirm_a_hold);
+        let is_woken = self.encoder.listener.is_some();
+        let may_confirm = jobs.iter().any(|job| job.is_likely_to_confirm(is_woken));
         let has_markers = jobs.iter().any(Job::writes_marker) || self.acks.are_awaited();
         let (mut commands, batch) = self.encoder.encode(jobs, stamp);
 
         let mut knowledge = self.server.knowledge();
-        let Knowledge { health, trust, reliance, record_key, lacks_wait, .. } = &mut *knowledge;
+        let Knowledge { health, trust, reliance, releases, record_key, lacks_wait, .. } = &mut *knowledge;
+        if trust.replicas() > 0 {
+            batch.jobs.iter().for_each(|job| releases.note(&job.request, stamp.at));
+        }
         if may_confirm || has_markers {
             // After a rest, the pulse travels at the same time as this batch.
             reliance.demand(&self.server.pulse_wanted);
         }
         let glance_commands =
-            if may_confirm { Glance::ask(&mut commands, record_key.as_deref(), &health.telling_sections) } else { 0 };
+            may_confirm.then(|| Glance::ask(&mut commands, record_key.as_deref(), &health.telling_sections));
         let need = match self.shared.settings.replica_acks {
             Some(replicas @ 1..) => Need::Writes(replicas),
             None if has_markers && trust.has_replica() && !*lacks_wait => Need::Markers,
