@@ -307,7 +307,7 @@ impl Bid {
             if granted.novelty == Novelty::SameToken { self.first_sent_at } else { granted.confirmation.sent.at };
         if token_asked_at < starts_at {
             // After a stray it could be put off for ever, so another owner has to bid.
-            let is_put_off = was_to_start_at.is_some_and(|time| time <= step.now) && step.now < granted.starts_at;
+            let is_put_off = was_to_start_at.is_some_and(|time| time < granted.starts_at);
             if self.footprint == Footprint::Stray && is_put_off {
                 return Fate::Over;
             }

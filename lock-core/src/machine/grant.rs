@@ -217,7 +217,11 @@ impl Grant {
         };
         if step.now < confirmation.resumes_at && self.validity.is_in_doubt(step.generation) {
             // The deadline stays too: once the hold expires on a replaced primary, that may grant the key again.
-            self.state = State::RetryAt(next_renewal.min(confirmation.resumes_at));
+            self.state = State::RetryAt(next_renewal.min(timing::repeat_while_delayed(
+                confirmation,
+                confirmation.resumes_at,
+                step.now,
+            )));
             return;
         }
         self.state = State::RenewAt(next_renewal);

@@ -19,7 +19,7 @@ pub(super) fn is_too_late(Confirmation { sent, deadline, .. }: Confirmation, now
     deadline - now <= (deadline - sent.at) / 10
 }
 
-/// When a bid that has the key, but may not start before `starts_at`, asks again. The store may know better by then.
+/// When an owner that has the key, but may not run before `starts_at`, asks again. The store may know better by then.
 pub(super) fn repeat_while_delayed(confirmation: Confirmation, starts_at: Moment, now: Moment) -> Moment {
     renewal(confirmation).min(starts_at).min(now + Duration::from_millis(300))
 }

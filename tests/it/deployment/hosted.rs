@@ -70,16 +70,16 @@ async fn an_idle_locker_is_silent_and_its_next_call_takes_two_round_trips() {
     alone(async {
         let pair = Pair::start();
         let endpoint = Proxy::to(pair.primary.port());
+        endpoint.delay(Direction::Replies, ROUND_TRIP);
         let locker = connect(endpoint.url()).await;
         assert!(is_free(&locker, "k").await);
-        promptly(eventually("silence, for longer than a pulse counts", async || {
+        eventually("silence, for longer than a pulse counts", async || {
             let commands = endpoint.commands();
             sleep(secs(3)).await;
             endpoint.commands() == commands
-        }))
+        })
         .await;
 
-        endpoint.delay(Direction::Replies, ROUND_TRIP);
         let (started, connections) = (Instant::now(), endpoint.accepted());
         assert!(is_free(&locker, "k").await);
         assert!(started.elapsed() < 3 * ROUND_TRIP, "the call took {:?}", started.elapsed());

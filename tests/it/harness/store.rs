@@ -2,13 +2,17 @@ use std::any::Any;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use lock_test_support::{Cluster, Sentinel};
+use lock_test_support::{Cluster, HaProxy, Sentinel};
 
 use super::{Locker, PATIENCE, Server, connect, queued};
 
 // Shared by every test, each under a prefix of its own. The long timeouts keep a busy machine
 // from causing a failover.
-static STANDALONE: LazyLock<Server> = LazyLock::new(Server::start);
+static STANDALONE: LazyLock<Server> = LazyLock::new(|| match Standalone::chosen() {
+    Standalone::Kvrocks => Server::config().kvrocks().start(),
+    Standalone::Redis | Standalone::BehindHaProxy => Server::start(),
+});
+static HAPROXY: LazyLock<HaProxy> = LazyLock::new(|| HaProxy::to(&STANDALONE));
 static SENTINEL: LazyLock<Sentinel> = LazyLock::new(|| {
     let patient = format!("sentinel down-after-milliseconds {} 60000", Sentinel::NAME);
     Sentinel::start_with(1, &Server::config(), &Server::config().set(patient))
@@ -22,6 +26,25 @@ pub enum Topology {
     Standalone,
     Sentinel,
     Cluster,
+}
+
+/// What the `standalone` cases run on. `tests/compatible` sets the variable.
+#[derive(Clone, Copy, PartialEq)]
+enum Standalone {
+    Redis,
+    BehindHaProxy,
+    Kvrocks,
+}
+
+impl Standalone {
+    fn chosen() -> Self {
+        match std::env::var("LOCK_TEST_STANDALONE").as_deref() {
+            Err(_) => Self::Redis,
+            Ok("haproxy") => Self::BehindHaProxy,
+            Ok("kvrocks") => Self::Kvrocks,
+            Ok(other) => panic!("LOCK_TEST_STANDALONE is {other:?}, not haproxy or kvrocks"),
+        }
+    }
 }
 
 /// An empty place to lock in.
@@ -69,6 +92,7 @@ impl Store {
     pub fn url(&self) -> String {
         let base = match self.topology {
             Topology::Memory => panic!("the in-memory store has no URL"),
+            Topology::Standalone if Standalone::chosen() == Standalone::BehindHaProxy => HAPROXY.url(),
             Topology::Standalone => STANDALONE.url(),
             Topology::Sentinel => SENTINEL.url(),
             Topology::Cluster => CLUSTER.url(),

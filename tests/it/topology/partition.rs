@@ -39,14 +39,15 @@ async fn a_cluster_primary_cannot_confirm_itself() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_primary_that_is_cut_off_its_cluster_grants_and_renews_nothing() {
+async fn a_primary_that_is_cut_off_its_cluster_is_used_only_until_it_is_replaced() {
     // Left to itself it would soon refuse writes, which would hide whether the locker trusts it.
     let cluster = patient_cluster(1, Server::config().proxied());
     let (url, old) = (cluster.url(), cluster.owner(TAG));
     let heir = cluster.replicas_of(old)[0];
     let locker = connect(&url).await;
     let lock = |name, ttl| locker.lock(tagged(name)).ttl(ttl).wait(PATIENCE);
-    let (brief, lasting) = (Call::holding(lock("brief", TTL)).await, Call::holding(lock("lasting", PATIENCE)).await);
+    let lasting = Call::holding(lock("lasting", PATIENCE)).await;
+    heir.wait_for_sync(old);
     let old_token = lasting.lease().token();
 
     let isolation = cluster.isolate(old);
@@ -56,20 +57,14 @@ async fn a_primary_that_is_cut_off_its_cluster_grants_and_renews_nothing() {
         }
     });
     wait_until_alone(old);
-    let lease = brief.lease();
-    eventually("the holders to pause", async || !lease.is_held()).await;
-    let cut_at = Instant::now();
-    let runs_out = eventually("the lease to run out", async || {
-        let (elapsed, left) = (cut_at.elapsed(), lease.remaining());
-        assert!(left <= TTL.saturating_sub(elapsed), "the lease was renewed");
-        brief.body_is_dropped()
-    });
-    tokio::join!(assert_nobody_locks(&locker, &url, old), runs_out);
-    assert_matches!(brief.outcome().await, Err(LockError::Lost { .. }));
+    // They still name it, and no replica is promoted while they do.
+    take_promptly(&locker, TAG).await;
 
     // The others now give up on it, while it goes on taking itself for the primary.
     let others = cluster.nodes().iter().filter(|node| node.port() != old.port());
     others.for_each(|node| node.run(&["CONFIG", "SET", "cluster-node-timeout", "1500"]));
+    wait_until("the promotion", || heir.info::<String>("role").unwrap() == "master");
+    sleep(DELAY).await;
     let fresh = Call::holding(lock("fresh", PATIENCE)).await;
     assert!(heir.query::<bool>(&["EXISTS", &format!("lock:{}", tagged("fresh"))]));
     assert_rising(&[old_token, fresh.lease().token()]);
@@ -167,6 +162,23 @@ async fn a_replica_that_comes_back_ends_the_new_connections() {
     })
     .await;
     holder.finish().await.unwrap();
+}
+
+/// Redis gives the primary a new replication id, as it does at a promotion.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_first_replica_costs_no_lease_and_no_delay() {
+    alone(async {
+        let (primary, replica) = (Server::start(), Server::start());
+        let locker = connect(primary.url()).await;
+        let holder = Call::holding(locker.lock("held").ttl(ms(1500))).await;
+        replica.replica_of(&primary);
+        let started = Instant::now();
+        assert!(is_free(&locker, "k").await);
+        assert!(started.elapsed() < DELAY);
+        sleep(DELAY).await;
+        holder.finish().await.unwrap();
+    })
+    .await;
 }
 
 /// SENTINEL REPLICAS leaves it out, yet it can be promoted.

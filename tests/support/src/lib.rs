@@ -22,6 +22,7 @@
 
 mod child;
 mod cluster;
+mod haproxy;
 mod log;
 mod port;
 mod process;
@@ -32,6 +33,7 @@ mod wait;
 
 pub use child::Child;
 pub use cluster::{Cluster, Migration};
+pub use haproxy::HaProxy;
 pub use port::Port;
 pub use proxy::{Connection, Direction, Fault, Isolation, Proxy, Request, Trap};
 pub use sentinel::Sentinel;

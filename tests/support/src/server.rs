@@ -25,6 +25,7 @@ pub struct ServerConfig {
     password: Option<String>,
     pub(crate) proxied: bool,
     tls: bool,
+    kvrocks: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,7 @@ pub(crate) enum Role {
     Data,
     ClusterNode,
     Sentinel,
+    Kvrocks,
 }
 
 impl ServerConfig {
@@ -66,10 +68,17 @@ impl ServerConfig {
         self.set(format!("tls-ca-cert-file {authority:?}\ntls-cert-file {certificate:?}\ntls-key-file {key:?}"))
     }
 
+    /// Runs `kvrocks` from `PATH` instead, with only the lines that are [`set`](Self::set).
+    #[must_use]
+    pub fn kvrocks(mut self) -> Self {
+        self.kvrocks = true;
+        self
+    }
+
     /// Starts the server and waits until it answers.
     #[track_caller]
     pub fn start(&self) -> Server {
-        self.start_as(Role::Data, Port::reserve(), &[])
+        self.start_as(self.role(), Port::reserve(), &[])
     }
 
     /// Starts a lone Sentinel, which watches what its `sentinel monitor` line names.
@@ -80,7 +89,11 @@ impl ServerConfig {
 
     /// Like [`start`](Self::start). The error is `NotFound` if no server is installed.
     pub fn try_start(&self) -> io::Result<Server> {
-        self.try_start_as(Role::Data, Port::reserve(), &[])
+        self.try_start_as(self.role(), Port::reserve(), &[])
+    }
+
+    fn role(&self) -> Role {
+        if self.kvrocks { Role::Kvrocks } else { Role::Data }
     }
 
     #[track_caller]
@@ -288,6 +301,7 @@ impl Server {
             lines.extend([r#"save """#.to_owned(), "repl-diskless-sync-delay 0".to_owned()]);
         }
         match self.role {
+            Role::Kvrocks => lines.push(format!("dir {}\nlog-dir stdout\nworkers 2", self.dir().display())),
             _ if self.proxy.is_none() => {}
             Role::Data => lines.push(format!("replica-announce-port {announced}")),
             Role::Sentinel => lines.push(format!("sentinel announce-port {announced}")),
@@ -299,7 +313,9 @@ impl Server {
     }
 
     fn launch(&self) -> io::Result<()> {
-        let mut command = Command::new(program()?);
+        let is_kvrocks = matches!(self.role, Role::Kvrocks);
+        let mut command = Command::new(if is_kvrocks { "kvrocks".into() } else { program()? });
+        command.args(is_kvrocks.then_some("-c"));
         command.arg(self.dir().join(CONFIG_FILE)).current_dir(self.dir());
         command.stdin(Stdio::null()).stdout(self.log.writer()?).stderr(self.log.writer()?);
         if let Role::Sentinel = self.role {

@@ -65,7 +65,7 @@ impl Connection {
         }));
         let (replies, subscriptions) = self.drive(join(self.send(pipeline(commands)), subscriptions)).await;
         let replies = replies.map_err(|error| faults::from_client(&error))?;
-        Ok((replies, has_pushes && subscriptions.iter().all(Result::is_ok)))
+        Ok((replies, !subscriptions.is_empty() && subscriptions.iter().all(Result::is_ok)))
     }
 
     /// Whether anything has come since this was last asked, if only a part of a reply.

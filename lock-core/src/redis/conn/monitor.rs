@@ -30,7 +30,6 @@ const QUICK_WAIT: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_MISS: Duration = Duration::from_secs(5);
 /// For a distant replica, when the authority does not answer either.
 const PATIENT_WAIT: Duration = Duration::from_millis(400);
-const OVERDUE: Duration = Duration::from_millis(200);
 const EVICTION_WARNING_PERIOD: Duration = Duration::from_mins(1);
 
 pub(super) struct Monitor {
@@ -123,8 +122,10 @@ impl Monitor {
         self.last_sent_at = Some(sent_at);
         let before = server.knowledge().trust.subject();
         if before.is_some_and(|before| before.primary != info.primary()) {
+            self.node.replace_connections();
             server.repeat_releases();
         }
+        server.set_up();
         server.update(|knowledge, now| {
             knowledge.health = health;
             let by_slots = claim.as_ref().map(|claim| knowledge.reliance.keep_to(&claim.slots));
@@ -135,14 +136,12 @@ impl Monitor {
         Ok(())
     }
 
-    /// If the answer is overdue, a plain URL may have moved on from a server that has gone silent.
+    /// A plain URL may have moved on from a server that falls silent meanwhile.
     async fn query(&self, commands: Vec<Cmd>, blocks_for: Duration) -> Result<Vec<Value>, Fault> {
         let server = &self.node.server;
-        let platform = &server.shared.platform;
-        let patience = blocks_for + OVERDUE + server.knowledge().trust.round_trip() * 2;
         let look_elsewhere = async {
-            platform.sleep_until(platform.now() + patience).await;
-            if server.shared.settings.deployment == Deployment::Standalone && server.is_up() {
+            server.fell_silent.notified().await;
+            if server.shared.settings.deployment == Deployment::Standalone {
                 drop(self.follow_url().await);
             }
             std::future::pending().await

@@ -44,6 +44,8 @@ pub(crate) struct Server {
     pub router: Weak<dyn Router>,
     /// Has the monitor send a pulse now.
     pub(super) pulse_wanted: Notify,
+    /// A connection has been silent for a while, though not yet for its timeout.
+    pub(super) fell_silent: Notify,
     knowledge: Mutex<Knowledge>,
     contact: Mutex<Contact>,
     is_retired: AtomicBool,
@@ -66,6 +68,7 @@ impl Server {
             shared,
             router,
             pulse_wanted: Notify::new(),
+            fell_silent: Notify::new(),
             knowledge: Mutex::new(knowledge),
             contact: Mutex::new(Contact::Untried),
             is_retired: AtomicBool::new(false),
@@ -143,10 +146,6 @@ impl Server {
 
     pub fn refusal(&self) -> Option<Fault> {
         self.knowledge().health.refusal(&self.shared.settings, self.shared.platform.now())
-    }
-
-    pub(super) fn is_up(&self) -> bool {
-        *self.contact.lock() == Contact::Up
     }
 
     pub fn is_down(&self) -> bool {

@@ -1,7 +1,7 @@
 //! What all of a locker's connections have in common.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -28,6 +28,8 @@ pub(crate) struct Shared {
     pub dialer: Dialer,
     pub platform: Arc<dyn Platform>,
     pub events: Weak<dyn Events>,
+    /// A server has sent a message in the form of a reply, so no connection may subscribe.
+    pub mixes_messages_with_replies: AtomicBool,
     listeners: AtomicU64,
     sources: AtomicU64,
     reported_blind_spots: Mutex<BTreeSet<String>>,
@@ -42,6 +44,7 @@ impl Shared {
             dialer,
             platform,
             events,
+            mixes_messages_with_replies: AtomicBool::new(false),
             listeners: AtomicU64::new(0),
             sources: AtomicU64::new(0),
             reported_blind_spots: Mutex::default(),

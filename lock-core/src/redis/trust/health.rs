@@ -41,7 +41,7 @@ impl Health {
         let uptime = info.number("uptime_in_seconds").map(|seconds| Duration::from_secs(seconds.saturating_sub(1)));
         Ok(Self {
             has_info: !info.is_denied(),
-            telling_sections: info.primary_section().into_iter().chain(stats).collect(),
+            telling_sections: info.history_section().into_iter().chain(stats).collect(),
             evicts: policy.filter(|_| is_limited).map(str::to_owned),
             started_at: uptime.map(|uptime| now - uptime),
         })

@@ -14,6 +14,10 @@ pub(crate) struct Info<'a>(pub &'a str);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PrimaryId(pub u64);
 
+/// Changes then too, and also when a primary gains its first replica or drops its backlog. It is cheaper to ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct HistoryId(u64);
+
 /// A primary, and how often a replica has attached to it. The authority's word holds for one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Subject {
@@ -73,16 +77,27 @@ impl<'a> Info<'a> {
         self.field(name)?.parse().ok()
     }
 
+    pub fn is_kvrocks(self) -> bool {
+        self.field("kvrocks_mode").is_some()
+    }
+
     pub fn is_replica(self) -> bool {
         self.field("role").is_some_and(|role| role != "master")
     }
 
     pub fn primary(self) -> Option<PrimaryId> {
-        self.field("master_replid").or_else(|| self.field("run_id")).map(|id| PrimaryId(digest(id)))
+        // A promotion keeps the former replication id as the second.
+        let is_unpromoted = self.field("master_replid2").is_some_and(|id| id.bytes().all(|digit| digit == b'0'));
+        let process = self.field("run_id").filter(|_| is_unpromoted && !self.is_replica());
+        process.map(digest).or_else(|| Some(self.history()?.0)).map(PrimaryId)
     }
 
-    /// The section that [`primary`](Self::primary) reads.
-    pub fn primary_section(self) -> Option<&'static str> {
+    pub fn history(self) -> Option<HistoryId> {
+        self.field("master_replid").or_else(|| self.field("run_id")).map(|id| HistoryId(digest(id)))
+    }
+
+    /// The section that [`history`](Self::history) reads.
+    pub fn history_section(self) -> Option<&'static str> {
         self.field("master_replid").map(|_| "replication").or_else(|| self.field("run_id").map(|_| "server"))
     }
 

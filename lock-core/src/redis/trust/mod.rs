@@ -1,5 +1,6 @@
 //! Whether a body may run on a server's word. No I/O. `rule.rs` is the place to start.
 
+mod attachments;
 pub(crate) mod health;
 pub(crate) mod info;
 pub(crate) mod pulse;

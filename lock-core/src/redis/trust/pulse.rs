@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::{Cmd, Pipeline, Value};
 
 use super::digest;
-use super::info::{Info, PrimaryId, Subject};
+use super::info::{HistoryId, Info, Subject};
 use super::record::{Birth, Record, ServerTime};
 pub(crate) use super::slots::Claim;
 use crate::redis::wire::faults;
@@ -51,6 +51,7 @@ impl Stored {
 pub(crate) struct Pulse {
     pub(super) sent_at: Moment,
     pub(super) subject: Subject,
+    pub(super) history: Option<HistoryId>,
     pub(super) evictions: u64,
     pub(super) birth: Option<Birth>,
     pub(super) stored: Stored,
@@ -78,6 +79,7 @@ impl Pulse {
         Self {
             sent_at,
             subject: info.subject(),
+            history: info.history(),
             evictions: info.evictions().unwrap_or(0),
             birth: Birth::of(&stored.text),
             record: Record::parse(&stored.text),
@@ -92,18 +94,19 @@ impl Pulse {
 
     /// Whether the server has forgotten nothing between this pulse and the glance.
     pub(super) fn agrees_with(&self, glance: &Glance) -> bool {
-        self.subject.primary == glance.primary && self.birth == glance.birth && self.evictions == glance.evictions
+        self.history == glance.history && self.birth == glance.birth && self.evictions == glance.evictions
     }
 
-    pub(super) fn as_glance(&self) -> Glance {
-        Glance { primary: self.subject.primary, birth: self.birth, evictions: self.evictions }
+    /// Whether it has lost no key between the two, if it is the same primary.
+    pub(super) fn has_keys_of(&self, earlier: &Self) -> bool {
+        self.birth == earlier.birth && self.evictions == earlier.evictions
     }
 }
 
 /// What a server showed straight after a batch.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Glance {
-    pub(super) primary: Option<PrimaryId>,
+    pub(super) history: Option<HistoryId>,
     pub(super) birth: Option<Birth>,
     pub evictions: u64,
 }
@@ -126,10 +129,10 @@ impl Glance {
         for text in replies.iter().filter_map(faults::as_text) {
             match Birth::of(text) {
                 Some(birth) => glance.birth = Some(birth),
-                None if glance.primary.is_none()
-                    && let Some(primary) = Info(text).primary() =>
+                None if glance.history.is_none()
+                    && let Some(history) = Info(text).history() =>
                 {
-                    glance.primary = Some(primary);
+                    glance.history = Some(history);
                 }
                 None => glance.evictions = Info(text).evictions().unwrap_or(0),
             }

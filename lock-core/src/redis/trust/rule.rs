@@ -10,6 +10,7 @@
 
 use std::time::Duration;
 
+use super::attachments::Attachments;
 use super::info::Subject;
 use super::pulse::{Amendment, Glance, Pulse};
 use super::record::{Record, ServerTime};
@@ -40,12 +41,14 @@ pub(crate) struct Votes {
 }
 
 /// Who has named the server since a replica last attached.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Backing {
     #[default]
     Nobody,
-    /// Too few to rule out a failover and back, so the reign counts from their word, and for this process alone.
+    /// Too few to rule out a failover and back, so this process counts the reign from its first proof on their word.
     Minority,
+    /// The same, once a pulse has been proved.
+    ProvedMinority,
     Authority,
 }
 
@@ -87,12 +90,15 @@ pub(crate) struct Trust {
     epoch: u64,
     listed_replicas: u32,
     roster: Roster,
+    attachments: Attachments,
     arrivals: Arrivals,
     proved_at: Option<Moment>,
     /// The latest that the reign can have begun. `None` until a pulse in it is proved.
     reign_began: Option<Moment>,
     /// The same for the first reign of this primary.
     primary_began: Option<Moment>,
+    /// While only a minority backs it, both count from here.
+    unbacked_since: Option<Moment>,
     /// Another primary was still proved at this address then, so an older record is from before its turn.
     earliest_start: ServerTime,
     has_replica: bool,
@@ -112,10 +118,12 @@ impl Trust {
             epoch: 0,
             listed_replicas: 0,
             roster: Roster::default(),
+            attachments: Attachments::new(&settings.deployment),
             arrivals: Arrivals::default(),
             proved_at: None,
             reign_began: None,
             primary_began: None,
+            unbacked_since: None,
             earliest_start: 0,
             has_replica: false,
         }
@@ -124,7 +132,9 @@ impl Trust {
     pub fn on_pulse(&mut self, pulse: Pulse, now: Moment) -> Holds {
         let previous = self.pulse.take();
         let holds = match &previous {
-            Some(previous) if previous.agrees_with(&pulse.as_glance()) => Holds::Stand,
+            Some(previous) if previous.subject.primary == pulse.subject.primary && pulse.has_keys_of(previous) => {
+                Holds::Stand
+            }
             Some(previous) if previous.subject.primary == pulse.subject.primary => {
                 self.reign_began = None;
                 Holds::InDoubt
@@ -135,6 +145,7 @@ impl Trust {
                 let micros = u64::try_from(since_proof.as_micros()).unwrap_or(u64::MAX);
                 self.earliest_start = pulse.stored.server_time.saturating_sub(micros);
                 self.epoch = 0;
+                self.attachments.start_over();
                 self.start_over()
             }
         };
@@ -151,13 +162,16 @@ impl Trust {
             Some(record) if record.subject.primary == pulse.subject.primary => {
                 self.roster.merge(&record.roster);
                 self.arrivals.settle(record.slots);
+                self.attachments.note_record(record.subject.syncs);
                 epoch = record.epoch;
             }
             Some(record) => self.roster.merge(&record.roster.inherited()),
             None => {}
         }
-        self.roster.replicas.extend(pulse.replicas.iter().flatten());
-        self.roster.least = self.roster.least.max(pulse.acks);
+        let newcomers =
+            pulse.replicas.iter().flatten().filter(|replica| self.roster.replicas.insert(**replica)).count();
+        self.attachments.note_pulse(pulse.subject.syncs, newcomers, now);
+        self.roster.least = self.roster.least.max(pulse.acks).max(self.listed_replicas);
         self.has_replica |= pulse.has_responsive_replica;
         self.note_round_trip(now - pulse.sent_at);
         self.pulse = Some(pulse);
@@ -175,7 +189,9 @@ impl Trust {
     }
 
     pub fn on_votes(&mut self, votes: Votes, now: Moment) -> Holds {
-        self.listed_replicas = votes.replicas;
+        // Those who list a replica may just have gone out of reach.
+        let earlier = if votes.majority.is_some() { 0 } else { self.listed_replicas };
+        self.listed_replicas = votes.replicas.max(earlier);
         let Some(subject) = self.subject() else { return Holds::Stand };
         // They name an address, so only a word from after the subject was seen there is about it.
         let is_about_subject = |asked_at: Moment| self.subject_seen_at <= asked_at;
@@ -185,8 +201,6 @@ impl Trust {
             holds = self.enter_epoch(epoch);
         } else if self.backing == Backing::Nobody && votes.latest.is_some_and(is_about_subject) {
             self.backing = Backing::Minority;
-            self.reign_began = None;
-            self.primary_began = None;
         }
         self.prove(now);
         holds
@@ -230,10 +244,18 @@ impl Trust {
         let record = self.own_record();
         if named_at.is_some() || record.is_some_and(|record| record.subject == pulse.subject) {
             self.backing = Backing::Authority;
+            self.unbacked_since = None;
+        }
+        if let Some(named_at) = named_at {
+            self.attachments.note_word(named_at);
         }
         let Some(proved_at) = self.acknowledged_at().or(named_at.map(|at| at.min(pulse.sent_at))) else { return };
         if proved_at == pulse.sent_at {
             self.has_replica = pulse.has_responsive_replica;
+        }
+        if self.backing == Backing::Minority {
+            self.backing = Backing::ProvedMinority;
+            self.unbacked_since = Some(now);
         }
         // The pulse was answered by now, so this errs late.
         let began = |record: &Record| Some(now - Duration::from_micros(pulse.stored.server_time - record.start?));
@@ -252,8 +274,11 @@ impl Trust {
         let is_slotless = pulse.claim.as_ref().is_some_and(|claim| claim.is_slotless);
         let is_proved = match self.backing {
             _ if is_slotless => true,
+            _ if self.attachments.may_hide_a_replica() => false,
             Backing::Nobody => false,
-            Backing::Minority => self.replicas().max(self.least_replicas_for_minority) <= pulse.acks,
+            Backing::Minority | Backing::ProvedMinority => {
+                self.replicas().max(self.least_replicas_for_minority) <= pulse.acks
+            }
             Backing::Authority => self.replicas() <= pulse.acks,
         };
         is_proved.then_some(pulse.sent_at)
@@ -326,7 +351,7 @@ impl Trust {
 
     /// When something that began then has passed the delay.
     fn past_delay(&self, began: Moment) -> Moment {
-        if self.delays { began + self.delay() } else { Moment::ALWAYS }
+        if self.delays { began.max(self.unbacked_since.unwrap_or(began)) + self.delay() } else { Moment::ALWAYS }
     }
 
     /// When bodies may start in every slot. `None` until a pulse is proved.
@@ -337,7 +362,7 @@ impl Trust {
     /// Judges what a batch, answered at `answered_at`, has confirmed in one slot.
     pub fn judge(&self, glance: &Glance, answered_at: Moment, slot: u16, now: Moment) -> Verdict {
         let Some(pulse) = &self.pulse else { return Verdict::Unproved };
-        if pulse.subject.primary != glance.primary {
+        if pulse.history != glance.history {
             return if answered_at < pulse.sent_at { Verdict::TwoPrimaries } else { Verdict::OtherPrimary };
         }
         let (Some(primary_began), true) = (self.primary_began, Some(now) < self.fresh_until()) else {
@@ -366,7 +391,7 @@ impl Trust {
         let (stored, server_time) = (self.own_record(), pulse.stored.server_time);
         let mut record = Record {
             start: stored.filter(|stored| stored.evictions == pulse.evictions).and_then(|stored| stored.start),
-            subject: pulse.subject,
+            subject: Subject { syncs: self.attachments.explained(), ..pulse.subject },
             epoch: self.epoch,
             evictions: pulse.evictions,
             slots: self.arrivals.settled(),

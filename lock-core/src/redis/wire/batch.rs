@@ -45,6 +45,13 @@ fn are_alike(one: &Request, other: &Request) -> bool {
         && matches!((&one.action, &other.action), (Action::Acquire(one), Action::Acquire(other)) if one == other)
 }
 
+/// What a server's `SET NX` does to a key that is not a string.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SetNx {
+    Sound,
+    OverwritesOtherTypes,
+}
+
 pub(crate) struct Encoder<'a> {
     pub layout: &'a Layout,
     /// Ends this connection's wake-up channel, if it has one.
@@ -52,12 +59,13 @@ pub(crate) struct Encoder<'a> {
     pub scripts: Scripts,
     /// The hashes of keys lately found taken, for which a plain SET would waste a round trip.
     contended: [u64; 256],
+    set_nx: SetNx,
     buffer: String,
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(layout: &'a Layout, listener: Option<String>) -> Self {
-        Self { layout, listener, scripts: Scripts::default(), contended: [0; 256], buffer: String::new() }
+    pub fn new(layout: &'a Layout, listener: Option<String>, set_nx: SetNx) -> Self {
+        Self { layout, listener, scripts: Scripts::default(), contended: [0; 256], set_nx, buffer: String::new() }
     }
 
     pub fn note_taken(&mut self, key: &HashedKey) {
@@ -75,7 +83,9 @@ impl<'a> Encoder<'a> {
             Action::Finish { .. } => Shape::Finish,
             Action::Renew(_) => Shape::Renewals,
             Action::Acquire(Acquire { mode: Mode::Exclusive, min_hold: None, once: false, round: 0, .. })
-                if job.form == Form::Batched && self.contended[usize::from(hash as u8)] != hash =>
+                if job.form == Form::Batched
+                    && self.set_nx == SetNx::Sound
+                    && self.contended[usize::from(hash as u8)] != hash =>
             {
                 Shape::Sets
             }

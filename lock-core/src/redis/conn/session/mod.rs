@@ -23,13 +23,14 @@ use super::shared::Shared;
 use crate::redis::config::Credentials;
 use crate::redis::trust::info::Info;
 use crate::redis::trust::shards;
-use crate::redis::wire::batch::{Batch, Encoder};
+use crate::redis::wire::batch::{Batch, Encoder, SetNx};
 use crate::store::{BEAT, Events, Fault, Lane, Moment, Reach};
 
 /// A connection that has had no work for this long may have been closed for that, or outlived its primary.
 const IDLE: Duration = Duration::from_secs(1);
 /// A server looks at the timeouts of WAITs only ten times a second.
 const WAIT_OVERRUN: Duration = Duration::from_millis(200);
+const SUSPICIOUS_SILENCE: Duration = Duration::from_millis(200);
 
 enum Sent {
     /// The jobs, so many commands for the glance if there is one, and the checks.
@@ -79,12 +80,19 @@ impl<'a> Session<'a> {
         let lockers_channel = [&*layout.channels, &layout.id].concat();
         let listener = shared.next_listener();
         let channels = [&*format!("{lockers_channel}{listener}"), &lockers_channel];
+        let channels = if shared.mixes_messages_with_replies.load(Ordering::Relaxed) { &[][..] } else { &channels };
 
         let asked_at = platform.now();
         let questions =
             [redis::cmd("INFO")].into_iter().chain(shards::probe(layout).filter(|_| !dialer.has_connected()));
-        let (replies, listens) = dialer.in_time(connection.query_and_subscribe(questions, &channels)).await?;
-        server.greet(Info::read(replies.first())?, dialled_at, asked_at)?;
+        let (replies, listens) = dialer.in_time(connection.query_and_subscribe(questions, channels)).await?;
+        let info = Info::read(replies.first())?;
+        server.greet(info, dialled_at, asked_at)?;
+        if info.is_kvrocks() && listens {
+            shared.mixes_messages_with_replies.store(true, Ordering::Relaxed);
+            return Box::pin(Self::open(server, mailbox, lane)).await;
+        }
+        let set_nx = if info.is_kvrocks() { SetNx::OverwritesOtherTypes } else { SetNx::Sound };
         shards::check(replies.get(1), layout)?;
         dialer.note_success();
         Ok(Self {
@@ -93,7 +101,7 @@ impl<'a> Session<'a> {
             mailbox,
             lane,
             connection,
-            encoder: Encoder::new(layout, listens.then_some(listener)),
+            encoder: Encoder::new(layout, listens.then_some(listener), set_nx),
             in_flight: VecDeque::new(),
             acks: Acks::new(),
             gate: Gate::default(),
@@ -146,23 +154,28 @@ impl<'a> Session<'a> {
         }
         if self.connection.take_new_bytes() || self.in_flight.is_empty() {
             self.heard_at = beat;
-        } else if let timeout = self.longest_silence()
-            && BEAT * beat.wrapping_sub(self.heard_at) > timeout
-        {
-            let cause = format!("the server has not answered for {timeout:?}; if it is only slow, raise timeout");
-            return Err(Fault::passing(cause));
+        } else if self.heard_at != beat {
+            self.check_silence(BEAT * beat.wrapping_sub(self.heard_at))?;
         }
         while self.send_next(events, cx) {}
         Ok(())
     }
 
-    fn longest_silence(&self) -> Duration {
+    fn check_silence(&self, silence: Duration) -> Result<(), Fault> {
         let blocks_for = match self.in_flight.front() {
             Some((_, Sent::Query(_, blocks_for))) => *blocks_for,
             _ => self.acks.blocks_for(),
         };
-        let timeout = self.shared.settings.timeout;
-        if blocks_for.is_zero() { timeout } else { timeout.max(blocks_for + WAIT_OVERRUN) }
+        let expected = if blocks_for.is_zero() { blocks_for } else { blocks_for + WAIT_OVERRUN };
+        let timeout = self.shared.settings.timeout.max(expected);
+        if silence > timeout {
+            let cause = format!("the server has not answered for {timeout:?}; if it is only slow, raise timeout");
+            return Err(Fault::passing(cause));
+        }
+        if silence > expected.max(SUSPICIOUS_SILENCE) + self.server.knowledge().trust.round_trip() {
+            self.server.fell_silent.notify_waiters();
+        }
+        Ok(())
     }
 
     pub fn fail_all(&mut self, fault: &Fault, lane: Lane) {

@@ -1,5 +1,6 @@
 //! From replies to answers: past the replicas where those are waited for, and then to the gate.
 
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
@@ -15,12 +16,21 @@ use crate::redis::wire::faults;
 use crate::redis::wire::replies::{self, Next};
 use crate::store::{Events, Fault, Moment, Reach, Stamp};
 
+/// Every reply after such a one would be taken for that of another command.
+fn is_message(reply: &Value) -> bool {
+    matches!(reply, Value::Array(parts) if matches!(&parts[..], [Value::BulkString(kind), _, _] if kind == b"message"))
+}
+
 impl Session<'_> {
     pub(super) fn receive(&mut self, events: &dyn Events, cx: &mut Context<'_>) -> Result<(), Fault> {
         while let Some((replies, _)) = self.in_flight.front_mut()
             && let Poll::Ready(replies) = replies.poll_unpin(cx)
         {
             let replies = replies.map_err(|error| faults::from_client(&error))?;
+            if replies.iter().any(is_message) {
+                self.shared.mixes_messages_with_replies.store(true, Ordering::Relaxed);
+                return Err(Fault::passing("the server sends messages as replies, so waiters will poll from now on"));
+            }
             // The credentials have expired, and a new connection fetches others.
             if matches!(replies.first(), Some(Value::ServerError(error)) if error.code() == "NOAUTH") {
                 return Err(Fault::Rerouted);
