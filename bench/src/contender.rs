@@ -37,8 +37,8 @@ static RELEASE_ALL: LazyLock<Script> = LazyLock::new(|| {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
     Attribute,
-    /// The attribute with `replica_acks=0`, which promises what rslock does.
-    Unacknowledged,
+    /// The attribute with `replica_acks=1`.
+    Acknowledged,
     Explicit,
     Guard,
     Blocking,
@@ -51,7 +51,7 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Attribute => "attribute",
-            Self::Unacknowledged => "attribute, replica_acks=0",
+            Self::Acknowledged => "attribute, replica_acks=1",
             Self::Explicit => "explicit API",
             Self::Guard => "guard",
             Self::Blocking => "blocking",
@@ -106,8 +106,8 @@ impl Client {
                 Self::Rslock(manager)
             }
             Contender::DistributedLockRedis => Self::DistributedLockRedis(RedisLockProvider::new(url).await?),
-            Contender::Unacknowledged => {
-                Self::Ours(contender, Locker::builder(site.url()).replica_acks(0).connect().await?)
+            Contender::Acknowledged => {
+                Self::Ours(contender, Locker::builder(site.url()).replica_acks(1).connect().await?)
             }
             _ => Self::Ours(contender, Locker::connect(site.url()).await?),
         })

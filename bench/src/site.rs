@@ -84,7 +84,14 @@ impl Site {
             Self::Standalone { servers, .. } => &servers[..1],
             Self::Cluster(cluster) => cluster.nodes(),
         };
-        primaries.iter().for_each(|server| server.run(&["FLUSHALL"]));
+        for server in primaries {
+            // A flush would have each run wait out a new reign.
+            let mut deletions = redis::pipe();
+            for key in server.query::<Vec<String>>(&["KEYS", "*"]).iter().filter(|key| !key.contains("%%reign")) {
+                deletions.del(key);
+            }
+            deletions.ping().exec(&mut server.connection()).expect("delete the keys");
+        }
     }
 
     /// The CPU time that all its servers have used.

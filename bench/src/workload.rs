@@ -149,7 +149,7 @@ fn deployment(servers: Servers) -> Vec<Workload> {
     .map(|workload| Workload {
         servers,
         contenders: if servers == Servers::Replicated {
-            &[Attribute, Unacknowledged, Rslock]
+            &[Attribute, Acknowledged, Rslock]
         } else {
             &[Attribute, Rslock]
         },
