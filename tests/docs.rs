@@ -27,6 +27,7 @@ pages! {
     examples: "docs/examples.md",
     fault_test: "docs/fault-test.md",
     guarantees: "docs/guarantees.md",
+    hosted: "docs/hosted.md",
     lockctl: "docs/lockctl.md",
     migrating: "docs/migrating.md",
     observability: "docs/observability.md",
