@@ -13,6 +13,10 @@ pub type Time = Duration;
 pub const ONCE_WINDOW: Duration = Duration::from_secs(2);
 pub const MIN_HOLD: Duration = Duration::from_millis(900);
 pub const MAX_HOLD: Duration = Duration::from_millis(250);
+/// A process may go on using a primary for this long after it has been replaced, or has lost its data.
+pub const FRESH: Duration = Duration::from_millis(1500);
+/// The least time for which `StopReplicas` keeps them stopped.
+pub const REPLICAS_STOPPED_FOR: Duration = Duration::from_millis(3500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -57,16 +61,24 @@ pub enum Event {
     },
     FaultBegan(Fault),
     FaultEnded(Fault),
-    /// The `Partition` in force lets this worker reach no other server, of any shard.
+    /// The server fault in force lets this worker reach no server but the old primary, of any shard.
     Stranded(Worker),
-    /// A node that was still a replica at `after` is now a primary.
+    /// The authority still named another primary at `after`, and now names the one on this port.
     Promoted {
         shard: Shard,
+        port: u16,
         after: Time,
     },
-    /// A Sentinel that still named another primary at `after` now names this one.
-    Announced {
-        port: u16,
+    /// The shard's primary has changed or lost data since `after`. It has the canary that was written
+    /// at `kept_until` and no later one, or none at all.
+    Forgot {
+        shard: Shard,
+        kept_until: Option<Time>,
+        after: Time,
+    },
+    /// A server says that it has evicted the key's lock or marker, at some time since `after`.
+    Evicted {
+        key: Key,
         after: Time,
     },
     /// From now on a group of keys lives on this shard.
@@ -104,7 +116,7 @@ impl Worker {
     }
 }
 
-/// A primary with its replica. Only a cluster has more than one.
+/// A primary with its replicas. Only a cluster has more than one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard(pub u8);
 
@@ -200,7 +212,7 @@ pub enum WorkerFault {
     StallRequests,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum ServerFault {
     Delay,
     Cut,
@@ -208,16 +220,26 @@ pub enum ServerFault {
     Freeze,
     /// The primary is killed and comes back empty, before anything can replace it.
     Crash,
-    /// The primary is killed and stays down until its replica is promoted.
+    /// Like `Crash`, but it comes back with an older snapshot.
+    Restore,
+    /// `FLUSHALL`.
+    Flush,
+    /// The primary has a memory limit and `volatile-lru`, and a cache fills it.
+    Evict,
+    /// The primary is killed and stays down until a replica is promoted.
     KillPrimary,
     KillReplica,
+    /// The primary's replicas are all killed or frozen.
+    StopReplicas,
     KillSentinel,
-    /// `SENTINEL FAILOVER` or `CLUSTER FAILOVER`.
+    /// A replica is promoted by order, while nothing is wrong.
     Failover,
-    /// The replica cannot reach the primary; everyone else can.
+    /// A replica cannot reach the primary; everyone else can.
     CutReplica,
-    /// `CutReplica`, and then the replica is promoted by force.
+    /// No replica can reach the primary, and then one is promoted by force.
     StrandPrimary,
+    /// One replica is cut off and then promoted, while the other goes on acknowledging the old primary.
+    PromoteLaggard,
     /// Only workers reach the primary, and one of them reaches nothing else, until it is replaced.
     Partition,
     MoveSlot,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::check::{Span, Verdict, Violation};
+use crate::check::{Aftermath, Span, Verdict, Violation};
 use crate::event::{Event, Fault, Outcome, Record, Time};
 
 const SHOWN_OF_EACH_ANOMALY: usize = 2;
@@ -11,7 +11,7 @@ const SHOWN_OF_EACH_ANOMALY: usize = 2;
 const FAULT_CONTEXT: Duration = Duration::from_secs(4);
 const KEY_CONTEXT: Duration = Duration::from_millis(100);
 const MOST_LINES: usize = 80;
-const SLOW_RECOVERY: Duration = Duration::from_millis(500);
+const RECOVERY_TARGET: Duration = Duration::from_millis(2500);
 
 fn tally(names: impl IntoIterator<Item = (String, usize)>) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
@@ -42,26 +42,28 @@ pub fn summary(verdict: &Verdict) {
     println!("  critical sections: {}", tally(bodies));
     println!("  faults:            {}", tally(verdict.faults.iter().map(|&fault| (name(fault), 1))));
     println!("  writes fenced off: {}", verdict.refused_writes);
+    println!("  locks evicted:     {}", verdict.evictions);
     println!("  known limits:      {}", tally(limits));
-    spread("after promotion:", verdict.recoveries.iter().map(|recovery| recovery.since_promotion));
-    spread("after Sentinel:", verdict.recoveries.iter().filter_map(|recovery| recovery.since_announcement));
-    let slow = verdict.recoveries.iter().filter(|recovery| recovery.since_promotion > SLOW_RECOVERY);
-    println!(
-        "  over 0.5 s:        {}",
-        tally(slow.map(|recovery| (recovery.cause.map_or("no fault".to_owned(), |cause| format!("{cause:?}")), 1)))
-    );
+    recoveries("recovery:", verdict, Aftermath::Calm);
+    recoveries("  if struck again:", verdict, Aftermath::AnotherFault);
     let violations = verdict.violations.iter().map(|violation| (format!("{:?}", violation.anomaly), 1));
     println!("  violations:        {}", tally(violations));
 }
 
-fn spread(label: &str, times: impl Iterator<Item = Duration>) {
-    let mut millis: Vec<_> = times.map(|time| time.as_millis()).collect();
-    millis.sort_unstable();
-    if let Some(worst) = millis.last() {
-        let (count, median) = (millis.len(), millis[millis.len() / 2]);
-        let slow = millis.iter().filter(|&&time| time > 1000).count();
-        println!("  {label:18} success in {median} ms (median), {worst} ms (worst); {slow} of {count} over 1 s");
-    }
+fn recoveries(label: &str, verdict: &Verdict, aftermath: Aftermath) {
+    let mut recoveries: Vec<_> = verdict.recoveries.iter().filter(|it| it.aftermath == aftermath).collect();
+    recoveries.sort_unstable_by_key(|recovery| recovery.time);
+    let Some(last) = recoveries.len().checked_sub(1) else { return };
+    let [best, median, ninetieth, worst] =
+        [0, 50, 90, 100].map(|percent| recoveries[(last * percent).div_ceil(100)].time.as_millis());
+    let slow = recoveries.iter().filter(|recovery| recovery.time > RECOVERY_TARGET);
+    let causes = slow.map(|recovery| (recovery.cause.map_or("no fault".to_owned(), |cause| format!("{cause:?}")), 1));
+    println!(
+        "  {label:18} {} promotions; best {best}, median {median}, 90% {ninetieth}, worst {worst} ms; over {:?}: {}",
+        recoveries.len(),
+        RECOVERY_TARGET,
+        tally(causes)
+    );
 }
 
 pub fn violations(verdict: &Verdict, history: &[Record]) {
@@ -91,6 +93,7 @@ fn explain(violation: &Violation, history: &[Record]) {
             | Event::SiblingsOverlapped { call } => calls.contains(&call),
             Event::Placed { group, .. } => key.is_some_and(|key| key.group() == group) && record.at < span.until,
             Event::LeftBehind(left) => Some(left) == *key,
+            Event::Evicted { key: evicted, .. } => Some(evicted) == *key && near(record.at, FAULT_CONTEXT),
             _ => near(record.at, FAULT_CONTEXT),
         })
         .collect();
@@ -107,8 +110,14 @@ fn explain(violation: &Violation, history: &[Record]) {
             Event::Wrote { call, token, checked_after, .. } => {
                 format!("Wrote {{ call: {call:?}, token: {token}, checked_after: {:.4} }}", seconds(checked_after))
             }
-            Event::Promoted { shard, after } => format!("Promoted {{ {shard:?}, after: {:.4} }}", seconds(after)),
-            Event::Announced { port, after } => format!("Announced {{ port: {port}, after: {:.4} }}", seconds(after)),
+            Event::Promoted { shard, port, after } => {
+                format!("Promoted {{ {shard:?}, port: {port}, after: {:.4} }}", seconds(after))
+            }
+            Event::Forgot { shard, kept_until, after } => {
+                let kept_until = kept_until.map(seconds);
+                format!("Forgot {{ {shard:?}, kept_until: {kept_until:.4?}, after: {:.4} }}", seconds(after))
+            }
+            Event::Evicted { key, after } => format!("Evicted {{ {key}, after: {:.4} }}", seconds(after)),
             event => format!("{event:?}"),
         };
         println!("    {:9.4}  {text}", seconds(record.at));

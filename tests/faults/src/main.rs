@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use lock_checker::check::{self, Anomaly, Clocks, Verdict};
-use lock_checker::event::Style;
+use lock_checker::event::{ServerFault, Style};
 use lock_checker::report;
 
 /// Runs workers under injected faults, and checks their history.
@@ -25,8 +25,11 @@ struct Options {
     #[arg(long, default_value = "40s", value_parser = humantime::parse_duration)]
     time: Duration,
     /// The deployments, which run side by side
-    #[arg(long, value_delimiter = ',', default_value = "standalone,sentinel,cluster")]
+    #[arg(long, value_delimiter = ',', default_value = "standalone,pair,trio,sentinel,cluster")]
     topology: Vec<Topology>,
+    /// The faults of servers to choose from, where a deployment can have them [default: all]
+    #[arg(long, value_delimiter = ',', hide_possible_values = true)]
+    faults: Vec<ServerFault>,
     /// Each worker's quick tasks, which call up to 12 times a second
     #[arg(long, default_value_t = 8)]
     tasks: u16,
@@ -50,8 +53,15 @@ enum Command {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Topology {
+    /// One server
     Standalone,
+    /// A primary and a replica, behind a plain URL that moves
+    Pair,
+    /// A primary and two replicas, behind a plain URL that moves
+    Trio,
+    /// A primary and two replicas, under three Sentinels
     Sentinel,
+    /// Three primaries with two replicas each
     Cluster,
 }
 
@@ -59,8 +69,8 @@ enum Topology {
 enum Subject {
     /// This library, with its default settings
     Library,
-    /// This library with `replica_acks=0`
-    NoAcks,
+    /// This library with `restart_grace=0s`
+    NoGrace,
     /// `SET NX PX`, on a standalone server only
     Plain,
 }

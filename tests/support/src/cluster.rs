@@ -99,8 +99,13 @@ impl Cluster {
 
     /// The primary that serves a slot, as the first node that is up sees it.
     pub fn slot_owner(&self, slot: u16) -> &Server {
-        let serves = |member: &Member| member.slots.iter().any(|range| range.contains(&slot));
-        wait_for("the slot to have an owner", || self.select(serves).pop())
+        wait_for("the slot to have an owner", || self.select(|member| member.serves(slot)).pop())
+    }
+
+    /// The node that serves a slot according to `listing`, one node's answer to `CLUSTER NODES`.
+    pub fn owner_in(&self, listing: &str, slot: u16) -> Option<&Server> {
+        let owner = listing.lines().filter_map(member).find(|member| member.serves(slot))?;
+        self.nodes.iter().find(|node| self.id(node) == owner.id)
     }
 
     /// The nodes that are primaries now.
@@ -241,6 +246,12 @@ struct Member {
     id: String,
     primary: Option<String>,
     slots: Vec<RangeInclusive<u16>>,
+}
+
+impl Member {
+    fn serves(&self, slot: u16) -> bool {
+        self.slots.iter().any(|range| range.contains(&slot))
+    }
 }
 
 fn members(listing: &str) -> Vec<Member> {

@@ -129,7 +129,10 @@ impl<H: Host> Call<H> {
             Err(Stop::Lock(LockError::AlreadyDone { .. })) => Outcome::AlreadyDone,
             Err(Stop::Lock(LockError::ShuttingDown)) => Outcome::ShuttingDown,
             Err(Stop::Lock(error)) => {
-                eprintln!("call {:?}: {error}", self.id);
+                // A server that evicts refuses thousands of `once` calls, which the checker expects.
+                if !(self.plan.style.is_once() && error.to_string().contains("evict")) {
+                    eprintln!("call {:?}: {error}", self.id);
+                }
                 Outcome::Invalid
             }
         }

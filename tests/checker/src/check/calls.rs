@@ -11,7 +11,6 @@ pub struct Call {
     pub worker: Worker,
     pub key: Key,
     pub style: Style,
-    pub ttl: Duration,
     pub called_at: Time,
     /// For a `once` body that succeeded: when, and how much of its lease was left.
     pub finished: Option<(Time, Duration)>,
@@ -57,8 +56,8 @@ pub fn calls(history: &[Record]) -> Calls {
     let mut calls = Calls::new();
     for &Record { at, event } in history {
         match event {
-            Event::Called { call: id, worker, key, style, ttl } => {
-                calls.insert(id, Call { id, worker, key, style, ttl, called_at: at, finished: None, returned: None });
+            Event::Called { call: id, worker, key, style, .. } => {
+                calls.insert(id, Call { id, worker, key, style, called_at: at, finished: None, returned: None });
             }
             Event::Finished { call, lease_left } => made(&mut calls, call).finished = Some((at, lease_left)),
             Event::Returned { call, outcome } => made(&mut calls, call).returned = Some((at, outcome)),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::calls::Section;
+use super::limits::excuse_write;
 use super::{Anomaly, Checker};
 use crate::event::{MAX_HOLD, MIN_HOLD, Mode, ONCE_WINDOW, Style};
 
@@ -25,7 +26,7 @@ impl Checker<'_> {
             if rivals.clone().count() >= room {
                 let mut excused: Vec<_> = rivals
                     .map(|&rival| {
-                        let excuse = |stale: &Section<'_>, newer| self.timeline.excuse_write(stale, stale.last, newer);
+                        let excuse = |stale: &Section<'_>, newer| excuse_write(stale, stale.last, newer);
                         (excuse(rival, section).or_else(|| excuse(section, rival)), rival)
                     })
                     .collect();
@@ -48,7 +49,7 @@ impl Checker<'_> {
             if let Some(twin) = users.insert(section.token, section).or(section.token_changed.then_some(section)) {
                 self.found_between(Anomaly::TokenOutOfOrder, None, twin, section);
             } else if let Some(earlier) = to_beat.filter(|earlier| section.token < earlier.token) {
-                let limit = self.timeline.excuse_write(section, section.first, earlier);
+                let limit = excuse_write(section, section.first, earlier);
                 self.found_between(Anomaly::TokenOutOfOrder, limit, earlier, section);
             }
             highest = highest.filter(|highest| section.token < highest.token).or(Some(section));

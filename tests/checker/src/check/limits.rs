@@ -6,15 +6,10 @@ use std::time::Duration;
 
 use super::calls::{Call, Section, Write};
 use super::timeline::{Span, Timeline};
-use crate::event::{Outcome, ServerFault, Time, Worker, WorkerFault};
-use crate::key::Key;
+use crate::event::{FRESH, Outcome, ServerFault, WorkerFault};
 
 /// A holder's deadline is at least this long before its lease ends.
 const DRIFT_MARGIN: Duration = Duration::from_millis(10);
-/// A running worker learns this soon that its connection has closed.
-const NOTICE: Duration = Duration::from_millis(150);
-/// The library does without a silent replica after 400 ms, if the primary is vouched for.
-const REPLICA_PATIENCE: Duration = Duration::from_millis(400);
 /// A worker has sent what it owes this long after a dropped call, or the end of a fault.
 const RECOVERY: Duration = Duration::from_millis(500);
 
@@ -22,54 +17,47 @@ const RECOVERY: Duration = Duration::from_millis(500);
 pub enum Limit {
     /// A holder was paused between the check of its lease and its write.
     WriteInFlight,
-    /// A server restarted empty.
-    DataLostInRestart,
-    /// A replica was promoted after the library had had to do without it.
-    DataLostInPromotion,
+    /// A server lost a `once` marker or a `min_hold` with its data.
+    RecordLost,
+    /// A server kept a grant, and lost its release.
+    ReleaseLost,
+    /// A `once` call was refused by a server that had evicted, and still might.
+    ServerEvicts,
     /// A crash or an outage came between a `once` body and its marker, and outlasted the lease.
     MarkerNotWritten,
     /// A worker died before it could release.
     HolderDied,
 }
 
-/// A time in which a server that was about to forget may have granted a key.
-#[derive(Clone, Copy)]
-struct Loss {
-    span: Span,
-    limit: Limit,
-    /// An empty server took over, so what was written before that time has gone too.
-    is_total: bool,
+/// Why `stale` could make `write` although `newer` had taken its key. No fault of a server is a reason.
+pub fn excuse_write(stale: &Section<'_>, write: Write, newer: &Section<'_>) -> Option<Limit> {
+    let was_paused = write.checked_after < newer.first.at && write.checked_after + DRIFT_MARGIN <= write.at;
+    // Even so, the call must not claim to have had the lock throughout.
+    (was_paused && stale.call.outcome() != Some(Outcome::Ok)).then_some(Limit::WriteInFlight)
 }
 
 impl Timeline {
-    /// Why `stale` could make `write` although `newer` had taken its key.
-    pub fn excuse_write(&self, stale: &Section<'_>, write: Write, newer: &Section<'_>) -> Option<Limit> {
-        let was_paused = write.checked_after < newer.first.at && write.checked_after + DRIFT_MARGIN <= write.at;
-        // Even so, the call must not claim to have had the lock throughout.
-        if was_paused && stale.call.outcome() != Some(Outcome::Ok) {
-            return Some(Limit::WriteInFlight);
-        }
-        let Call { worker, ttl, called_at, .. } = *stale.call;
-        // A call may be handed a grant that its process had asked for before the call was made.
-        let granted = Span { from: called_at.saturating_sub(ttl), until: newer.first.at };
-        let loss = self.data_losses(stale.key).find(|&Loss { span: loss, limit, .. }| {
-            let deadline = loss.until.saturating_add(ttl);
-            let stops_by = match limit {
-                Limit::DataLostInRestart => self.noticed_by(worker, loss.from).min(deadline),
-                _ => deadline,
-            };
-            loss.meets(granted) && write.checked_after <= stops_by
-        })?;
-        Some(loss.limit)
-    }
-
     /// Why `later` could run although `earlier` had left a marker or a `min_hold` in its way.
     pub fn excuse_forgetting(&self, earlier: &Section<'_>, later: &Section<'_>) -> Option<Limit> {
-        let kept = Span { from: earlier.call.called_at, until: later.first.at };
-        let written = Span { until: earlier.call.settled_at().unwrap_or(kept.until), ..kept };
-        let lost =
-            self.data_losses(earlier.key).find(|loss| loss.span.meets(if loss.is_total { kept } else { written }));
-        lost.map(|loss| loss.limit).or_else(|| self.excuse_write(later, later.first, earlier))
+        let written_by = earlier.call.settled_at().unwrap_or(later.first.at);
+        let was_lost = self.losses_of(earlier.key).any(|loss| {
+            // A body that began later still was granted by the server as it is after the loss.
+            let is_of_old_reign = earlier.first.at <= loss.span.until + FRESH;
+            let was_not_kept = loss.kept_until.is_none_or(|kept_until| kept_until <= written_by);
+            is_of_old_reign && was_not_kept && loss.span.from <= later.first.at
+        });
+        let needed = Span { from: earlier.call.called_at, until: later.first.at };
+        let was_evicted = self.evictions.iter().any(|&(span, key)| key == earlier.key && span.meets(needed));
+        (was_lost || was_evicted).then_some(Limit::RecordLost).or_else(|| excuse_write(later, later.first, earlier))
+    }
+
+    /// Why `call` was refused as invalid.
+    pub fn excuse_refusal(&self, call: &Call) -> Option<Limit> {
+        let asking = Span { from: call.called_at, until: call.returned?.0 };
+        // What a process knows of a server may be as old as its last pulse.
+        let mut evictions = self.of_key(call.key).filter(|&(_, fault)| fault == ServerFault::Evict);
+        let was_evicting = evictions.any(|(span, _)| span.extended(FRESH).meets(asking));
+        (call.style.is_once() && was_evicting).then_some(Limit::ServerEvicts)
     }
 
     /// Why the marker of `done` was not there when `repeat` began.
@@ -93,47 +81,21 @@ impl Timeline {
         let mut hindrances: Vec<_> = self.between(call.worker, call.key).collect();
         hindrances.retain(|hindrance| death.is_none_or(|(span, _)| span.from != hindrance.from));
         hindrances.sort_unstable_by_key(|hindrance| hindrance.from);
-        let (mut owed, mut was_hindered) = (Span { from: call.called_at, until: ended_at + RECOVERY }, false);
+        let mut owed = Span { from: call.called_at, until: ended_at + RECOVERY };
+        let mut was_hindered = false;
         for hindrance in hindrances.into_iter().map(|hindrance| hindrance.extended(RECOVERY)) {
             if hindrance.meets(owed) {
-                (owed.until, was_hindered) = (owed.until.max(hindrance.until), true);
+                owed.until = owed.until.max(hindrance.until);
+                was_hindered = true;
             }
         }
         // A shutdown finishes every release that it can.
         if death.is_some_and(|(span, fault)| span.meets(owed) && (fault == WorkerFault::Kill || was_hindered)) {
             return Some(Limit::HolderDied);
         }
-        // What a promoted replica never heard of may be a release.
-        let mut losses = self.data_losses(call.key).filter(|loss| loss.span.meets(owed)).map(|loss| loss.limit);
-        losses.find(|&limit| limit == Limit::DataLostInPromotion)
-    }
-
-    fn data_losses(&self, key: Key) -> impl Iterator<Item = Loss> {
-        use ServerFault::{Crash, CutReplica, KillReplica, StrandPrimary};
-        self.of_key(key).filter_map(move |(span, fault)| {
-            let (from, is_total) = match (fault, &self.failovers(key, span)[..]) {
-                (Crash, []) => {
-                    let span = Span { until: span.from + NOTICE, ..span };
-                    return Some(Loss { span, limit: Limit::DataLostInRestart, is_total: true });
-                }
-                (Crash | KillReplica, [_, ..]) => (span.from, true),
-                (CutReplica | StrandPrimary, [first, ..]) if span.from + REPLICA_PATIENCE <= first.until => {
-                    (span.from + REPLICA_PATIENCE, false)
-                }
-                // The second went back to the old primary before it had caught up.
-                (_, [first, _, ..]) => (first.from, fault == ServerFault::KillPrimary),
-                _ => return None,
-            };
-            Some(Loss { span: Span { from, ..span }, limit: Limit::DataLostInPromotion, is_total })
-        })
-    }
-
-    /// When a worker must know of a connection that closed at `closed_at`.
-    fn noticed_by(&self, worker: Worker, closed_at: Time) -> Time {
-        use WorkerFault::{Freeze, LoseReplies, Silence};
-        let deaf = self.of_worker(worker).filter(|(_, fault)| matches!(fault, Freeze | Silence | LoseReplies));
-        deaf.fold(closed_at + NOTICE, |noticed_by, (span, _)| {
-            if span.from <= noticed_by { noticed_by.max(span.extended(NOTICE).until) } else { noticed_by }
-        })
+        let was_release_lost = self.losses_of(call.key).any(|loss| {
+            call.called_at <= loss.span.until && loss.kept_until.is_some_and(|kept_until| kept_until <= owed.until)
+        });
+        was_release_lost.then_some(Limit::ReleaseLost)
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use self::calls::{Call, Calls, Section, Sections};
 pub use self::limits::Limit;
-use self::recovery::Recovery;
+pub use self::recovery::{Aftermath, Recovery};
 pub use self::timeline::Span;
 use self::timeline::Timeline;
 use crate::event::{CallId, Event, Fault, Outcome, Record, Style, Time};
@@ -34,6 +34,8 @@ pub enum Anomaly {
     /// An `Invalid` error, a panic or a call that never ends.
     WorkerFailed,
     NoRecovery,
+    /// No call succeeded while a primary's replicas were stopped.
+    NeedsReplica,
 }
 
 #[derive(Debug)]
@@ -53,6 +55,8 @@ pub struct Verdict {
     pub outcomes: Vec<Outcome>,
     pub faults: Vec<Fault>,
     pub refused_writes: usize,
+    /// How many locks and markers the servers evicted.
+    pub evictions: usize,
     pub recoveries: Vec<Recovery>,
 }
 
@@ -95,6 +99,7 @@ pub fn check(history: &[Record], clocks: Clocks) -> Verdict {
     checker.check_outcomes(&calls, &sections);
     checker.check_reports(history, &calls);
     checker.measure_recoveries(&sections);
+    checker.check_lone_primaries(&sections);
 
     let mut verdict = checker.verdict;
     for section in sections.values().flatten().filter(|section| section.key == section.call.key) {
@@ -102,6 +107,7 @@ pub fn check(history: &[Record], clocks: Clocks) -> Verdict {
     }
     verdict.outcomes = calls.values().filter_map(Call::outcome).collect();
     verdict.faults = timeline.faults.iter().map(|&(_, fault)| fault).collect();
+    verdict.evictions = timeline.evictions.len();
     verdict.violations.sort_by_key(|violation| violation.span.until);
     verdict
 }
@@ -137,7 +143,7 @@ impl Checker<'_> {
             };
             let mut same_key = sections.get(&call.key).into_iter().flatten();
             match outcome {
-                Outcome::Invalid => self.found_in(Anomaly::WorkerFailed, None, call),
+                Outcome::Invalid => self.found_in(Anomaly::WorkerFailed, self.timeline.excuse_refusal(call), call),
                 Outcome::AlreadyDone if !same_key.any(|section| did_the_work(section.call)) => {
                     self.found_in(Anomaly::DoneWithoutWork, None, call);
                 }

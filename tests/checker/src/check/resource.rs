@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use super::calls::{Section, Sections};
+use super::limits::excuse_write;
 use super::{Anomaly, Checker};
 use crate::event::{Event, Mode, Record};
 
@@ -35,7 +36,7 @@ impl Checker<'_> {
             if writer.first.at < newest.first.at {
                 // Unless the one that began later is the stale one, which the resource has refused.
                 let was_refused = newest.token < writer.token;
-                if !was_refused || self.timeline.excuse_write(newest, newest.first, writer).is_none() {
+                if !was_refused || excuse_write(newest, newest.first, writer).is_none() {
                     self.found_between(Anomaly::StaleWriteAccepted, None, writer, newest);
                 }
             }

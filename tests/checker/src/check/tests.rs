@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Anomaly::*;
 use super::Limit::*;
-use super::{Anomaly, Clocks, Limit, Verdict, check};
+use super::{Aftermath, Anomaly, Clocks, Limit, Verdict, check};
 use crate::event::{CallId, Event, Fault, Outcome, Record, ServerFault, Shard, Style, Worker, WorkerFault};
 use crate::key::{Key, Pool};
 
@@ -68,7 +68,15 @@ impl History {
     }
 
     fn promoted(self, at: u64) -> Self {
-        self.at(at, Event::Promoted { shard: Shard(0), after: ms(at - 20) })
+        self.at(at, Event::Promoted { shard: Shard(0), port: 1, after: ms(at - 20) })
+    }
+
+    fn forgot(self, at: u64, kept_until: Option<u64>) -> Self {
+        self.at(at, Event::Forgot { shard: Shard(0), kept_until: kept_until.map(ms), after: ms(at - 20) })
+    }
+
+    fn success(self, call: u8, at: u64) -> Self {
+        self.exclusive(call, call.into(), &[at]).returned(call, at + 10, Outcome::Ok)
     }
 
     fn verdict(mut self) -> Verdict {
@@ -138,36 +146,21 @@ fn a_pause_within_the_drift_margin_excuses_nothing() {
 }
 
 #[test]
-fn a_restart_excuses_a_holder_only_until_it_must_have_noticed() {
-    let restarted = |last_write| {
-        history().exclusive(1, 1, &[0, last_write]).server(ServerFault::Crash, 100, 120).exclusive(2, 2, &[130])
-    };
-    restarted(200).shows(&[], &[DataLostInRestart]);
-    restarted(600).shows(&[Overlap], &[]);
-    restarted(600).worker(1, WorkerFault::Silence, 90, 700).shows(&[], &[DataLostInRestart]);
-    restarted(600).worker(2, WorkerFault::Silence, 90, 700).shows(&[Overlap], &[]);
-    restarted(1500).worker(1, WorkerFault::Silence, 90, 2000).shows(&[Overlap], &[]);
+fn no_loss_of_data_excuses_an_overlap_or_a_token_out_of_order() {
+    use ServerFault::*;
+    for fault in [Crash, Restore, Flush, Evict, KillPrimary, StrandPrimary, PromoteLaggard, Partition] {
+        let evicted = Event::Evicted { key: KEY, after: ms(100) };
+        let lost = history().server(fault, 100, 2000).forgot(120, None).at(120, evicted);
+        lost.clone().exclusive(1, 1, &[0, 200]).exclusive(2, 2, &[130]).shows(&[Overlap], &[]);
+        lost.exclusive(1, 2, &[130]).exclusive(2, 1, &[200]).shows(&[TokenOutOfOrder], &[]);
+    }
 }
 
 #[test]
-fn a_restart_excuses_nothing_on_another_shard_or_after_it() {
-    let overlapping = history().exclusive(1, 1, &[1000, 1200]).exclusive(2, 2, &[1130]);
-    let crash_elsewhere = overlapping.clone().fault(Fault::Server(Shard(1), ServerFault::Crash), 1100, 1120);
-    crash_elsewhere.clone().shows(&[Overlap], &[]);
-    crash_elsewhere.at(0, Event::Placed { group: KEY.group(), shard: Shard(1) }).shows(&[], &[DataLostInRestart]);
-    overlapping.server(ServerFault::Crash, 500, 520).shows(&[Overlap], &[]);
-}
-
-#[test]
-fn a_promotion_excuses_an_overlap_only_if_the_replica_had_been_given_up() {
-    let split = |fault, from| {
-        let bodies = history().exclusive(1, 1, &[900, 1200]).exclusive(2, 2, &[1100]).returned(2, 1101, Outcome::Ok);
-        bodies.server(fault, from, 2000).promoted(1000)
-    };
-    split(ServerFault::StrandPrimary, 100).shows(&[], &[DataLostInPromotion]);
-    split(ServerFault::StrandPrimary, 800).shows(&[Overlap], &[]);
-    split(ServerFault::Partition, 100).shows(&[Overlap], &[]);
-    split(ServerFault::Failover, 100).shows(&[Overlap], &[]);
+fn a_body_that_asks_its_lease_has_no_excuse_of_its_own() {
+    for style in [Style::Guard, Style::Blocking, Style::FinishOnLoss] {
+        history().body(1, style, 1, &[0, 200]).forgot(120, None).exclusive(2, 2, &[130]).shows(&[Overlap], &[]);
+    }
 }
 
 #[test]
@@ -227,31 +220,42 @@ fn a_stall_excuses_a_repeat_only_if_the_call_outlasted_its_lease() {
 }
 
 #[test]
-fn a_marker_must_outlive_a_failover_but_not_a_restart() {
-    let repeated = history().once(1, 1, 0).returned(1, 2, Outcome::Ok).once(2, 2, 500).returned(2, 502, Outcome::Ok);
-    repeated.clone().server(ServerFault::KillPrimary, 100, 400).promoted(300).shows(&[RepeatedOnce], &[]);
-    repeated.server(ServerFault::Crash, 100, 120).shows(&[], &[DataLostInRestart]);
+fn a_marker_is_lost_only_if_the_server_went_back_to_before_it() {
+    let repeated = history().once(1, 1, 100).returned(1, 102, Outcome::Ok).once(2, 2, 1900);
+    repeated.clone().server(ServerFault::Crash, 150, 200).shows(&[RepeatedOnce], &[]);
+    repeated.clone().forgot(200, Some(150)).shows(&[RepeatedOnce], &[]);
+    repeated.clone().forgot(200, Some(90)).shows(&[], &[RecordLost]);
+    repeated.forgot(200, None).shows(&[], &[RecordLost]);
 }
 
 #[test]
-fn a_stale_replica_excuses_only_the_markers_written_after_it_was_given_up() {
-    let repeated = |at| {
-        let first = history().once(1, 1, at).returned(1, at + 2, Outcome::Ok);
-        let second = first.once(2, 2, 1250).returned(2, 1252, Outcome::Ok);
-        second.server(ServerFault::StrandPrimary, 100, 2000).promoted(1200)
-    };
-    repeated(50).shows(&[RepeatedOnce], &[]);
-    repeated(300).shows(&[RepeatedOnce], &[]);
-    repeated(600).shows(&[], &[DataLostInPromotion]);
+fn a_loss_excuses_no_marker_on_another_shard_or_at_another_time() {
+    let repeated = history().once(1, 1, 2000).returned(1, 2002, Outcome::Ok).once(2, 2, 3000);
+    repeated.clone().forgot(400, None).shows(&[RepeatedOnce], &[]);
+    repeated.clone().forgot(3100, None).shows(&[RepeatedOnce], &[]);
+    // The first body may have been granted by the old primary.
+    repeated.clone().forgot(600, None).shows(&[], &[RecordLost]);
+    let elsewhere = repeated.at(0, Event::Placed { group: KEY.group(), shard: Shard(1) });
+    elsewhere.forgot(2500, None).shows(&[RepeatedOnce], &[]);
 }
 
 #[test]
-fn a_marker_need_not_outlive_a_failover_back_to_the_emptied_primary() {
-    let announced = |history: History, at, port| history.at(at, Event::Announced { port, after: ms(at) });
-    let repeated = history().once(1, 1, 400).returned(1, 402, Outcome::Ok).once(2, 2, 900);
-    let replaced = announced(repeated.server(ServerFault::KillPrimary, 100, 2000).promoted(300), 310, 2);
-    announced(replaced.clone(), 800, 2).shows(&[RepeatedOnce], &[]);
-    announced(replaced, 800, 1).shows(&[], &[DataLostInPromotion]);
+fn an_eviction_excuses_only_the_key_that_was_evicted() {
+    let repeated = history().once(1, 1, 100).returned(1, 102, Outcome::Ok).once(2, 2, 1900);
+    let evicted = |key, at| repeated.clone().at(at, Event::Evicted { key, after: ms(at - 20) });
+    evicted(KEY, 500).shows(&[], &[RecordLost]);
+    evicted(KEY, 50).shows(&[RepeatedOnce], &[]);
+    evicted(Key { index: 6, ..KEY }, 500).shows(&[RepeatedOnce], &[]);
+}
+
+#[test]
+fn only_once_may_be_refused_and_only_while_the_server_evicts() {
+    let evicting = history().server(ServerFault::Evict, 100, 500);
+    let refused = |at| evicting.clone().called(1, at).returned(1, at + 1, Outcome::Invalid);
+    refused(200).shows(&[], &[ServerEvicts]);
+    refused(50).shows(&[WorkerFailed], &[]);
+    refused(2100).shows(&[WorkerFailed], &[]);
+    evicting.exclusive(1, 1, &[200]).returned(1, 201, Outcome::Invalid).shows(&[WorkerFailed], &[]);
 }
 
 #[test]
@@ -267,6 +271,7 @@ fn done_needs_a_body_that_finished() {
 fn min_hold_and_max_hold_bound_a_hold() {
     let held = history().body(1, Style::MinHold, 1, &[0]).worker(1, WorkerFault::Kill, 5, 6);
     held.clone().exclusive(2, 800_000, &[800]).shows(&[MinHoldCutShort], &[]);
+    held.clone().forgot(100, None).exclusive(2, 800_000, &[800]).shows(&[], &[RecordLost]);
     held.exclusive(2, 900_000, &[850]).shows(&[], &[]);
     history().body(1, Style::MaxHold, 1, &[0, 250]).shows(&[], &[]);
     history().body(1, Style::MaxHold, 1, &[0, 251]).shows(&[MaxHoldExceeded], &[]);
@@ -291,11 +296,37 @@ fn a_lock_is_left_behind_unless_its_worker_died_owing_the_release() {
 }
 
 #[test]
-fn recovery_runs_from_the_promotion_to_the_first_success_that_began_after_it() {
-    let promoted = history().exclusive(1, 1, &[990]).returned(1, 1005, Outcome::Ok).promoted(1000);
-    let failed = promoted.exclusive(2, 2, &[1100]).returned(2, 1101, Outcome::Lost);
+fn a_release_is_lost_only_by_a_server_that_may_have_kept_its_grant() {
+    let left = history().success(1, 1000).at(9000, Event::LeftBehind(KEY));
+    left.clone().forgot(2000, Some(1005)).shows(&[], &[ReleaseLost]);
+    left.clone().forgot(2000, Some(1900)).shows(&[LockLeftBehind], &[]);
+    left.clone().forgot(2000, None).shows(&[LockLeftBehind], &[]);
+    left.forgot(900, Some(880)).shows(&[LockLeftBehind], &[]);
+}
+
+#[test]
+fn recovery_runs_from_the_promotion_to_the_first_success_that_the_old_primary_cannot_have_served() {
+    let promoted = history().promoted(1000).success(1, 2400);
+    let failed = promoted.exclusive(2, 2, &[2700]).returned(2, 2701, Outcome::Lost);
     failed.clone().shows(&[NoRecovery], &[]);
-    let announced = failed.at(1160, Event::Announced { port: 1, after: ms(1150) });
-    let recovery = announced.exclusive(3, 3, &[1200]).returned(3, 1210, Outcome::Ok).verdict().recoveries[0];
-    assert_eq!((recovery.since_promotion, recovery.since_announcement), (ms(230), Some(ms(60))));
+    let recovery = failed.success(3, 2800).verdict().recoveries[0];
+    assert_eq!((recovery.time, recovery.aftermath), (ms(1830), Aftermath::Calm));
+}
+
+#[test]
+fn another_fault_sets_a_recovery_apart_and_gives_it_time() {
+    let slow = history().promoted(1000).success(1, 7000);
+    slow.clone().shows(&[NoRecovery], &[]);
+    slow.clone().server(ServerFault::Freeze, 6500, 6600).shows(&[NoRecovery], &[]);
+    slow.clone().fault(Fault::Server(Shard(1), ServerFault::Freeze), 1500, 3000).shows(&[NoRecovery], &[]);
+    let struck_again = slow.server(ServerFault::Freeze, 1500, 3000);
+    assert_eq!(struck_again.clone().verdict().recoveries[0].aftermath, Aftermath::AnotherFault);
+    struck_again.shows(&[], &[]);
+}
+
+#[test]
+fn calls_must_succeed_while_the_replicas_are_stopped() {
+    let stopped = history().server(ServerFault::StopReplicas, 1000, 6000).success(1, 1100).success(3, 5000);
+    stopped.clone().shows(&[NeedsReplica], &[]);
+    stopped.success(2, 3000).shows(&[], &[]);
 }

@@ -21,14 +21,24 @@ impl Span {
     }
 }
 
+/// A shard went back to an earlier state, through a promotion, a restart or a flush.
+#[derive(Clone, Copy)]
+pub struct Loss {
+    pub shard: Shard,
+    /// It happened at some moment of this.
+    pub span: Span,
+    /// What was written before this has survived. `None` if nothing has.
+    pub kept_until: Option<Time>,
+}
+
 #[derive(Default)]
 pub struct Timeline {
     /// In the order in which they began.
     pub faults: Vec<(Span, Fault)>,
-    /// Each happened at some moment of its span.
+    /// When the authority named a new primary: at some moment of the span.
     pub promotions: Vec<(Span, Shard)>,
-    /// When a Sentinel began to name the primary on this port.
-    pub announcements: Vec<(Span, u16)>,
+    pub losses: Vec<Loss>,
+    pub evictions: Vec<(Span, Key)>,
     placements: Vec<(Time, u8, Shard)>,
     strandings: Vec<(Time, Worker)>,
 }
@@ -41,8 +51,11 @@ impl Timeline {
                 let open = self.faults.iter_mut().rfind(|(span, fault)| *fault == ended && span.until == Time::MAX);
                 open.expect("a fault begins before it ends").0.until = at;
             }
-            Event::Promoted { shard, after } => self.promotions.push((Span { from: after, until: at }, shard)),
-            Event::Announced { port, after } => self.announcements.push((Span { from: after, until: at }, port)),
+            Event::Promoted { shard, after, .. } => self.promotions.push((Span { from: after, until: at }, shard)),
+            Event::Forgot { shard, kept_until, after } => {
+                self.losses.push(Loss { shard, span: Span { from: after, until: at }, kept_until });
+            }
+            Event::Evicted { key, after } => self.evictions.push((Span { from: after, until: at }, key)),
             Event::Placed { group, shard } => self.placements.push((at, group, shard)),
             Event::Stranded(worker) => self.strandings.push((at, worker)),
             _ => {}
@@ -62,6 +75,18 @@ impl Timeline {
         })
     }
 
+    pub fn of_shard(&self, shard: Shard) -> impl Iterator<Item = (Span, ServerFault)> {
+        self.faults.iter().filter_map(move |&(span, fault)| match fault {
+            Fault::Server(struck, kind) if struck == shard => Some((span, kind)),
+            _ => None,
+        })
+    }
+
+    /// The losses of the shard that had `key` at the time.
+    pub fn losses_of(&self, key: Key) -> impl Iterator<Item = &Loss> {
+        self.losses.iter().filter(move |loss| loss.shard == self.shard(key, loss.span.from))
+    }
+
     pub fn of_worker(&self, worker: Worker) -> impl Iterator<Item = (Span, WorkerFault)> {
         self.faults.iter().filter_map(move |&(span, fault)| match fault {
             Fault::Worker(victim, kind) if victim == worker => Some((span, kind)),
@@ -78,24 +103,10 @@ impl Timeline {
     fn stranded(&self, worker: Worker) -> impl Iterator<Item = Span> {
         self.strandings.iter().filter(move |(_, stranded)| *stranded == worker).filter_map(|&(at, _)| {
             let is_its_cause = |(span, fault): &&(Span, Fault)| {
-                matches!(fault, Fault::Server(_, ServerFault::Partition)) && span.from <= at
+                matches!(fault, Fault::Server(_, ServerFault::Partition | ServerFault::PromoteLaggard))
+                    && span.from <= at
             };
             self.faults.iter().rfind(is_its_cause).map(|&(span, _)| span)
         })
-    }
-
-    /// When the key's shard changed its primary within `span`. Sentinels may also turn to a node
-    /// that is no replica, and so is never seen to be promoted.
-    pub fn failovers(&self, key: Key, span: Span) -> Vec<Span> {
-        let shard = self.shard(key, span.from);
-        let promotions = self.promotions.iter().filter(|(when, promoted)| *promoted == shard && when.meets(span));
-        let promotions: Vec<_> = promotions.map(|&(when, _)| when).collect();
-        let mut announcements: Vec<_> = self.announcements.iter().filter(|(when, _)| when.meets(span)).collect();
-        announcements.dedup_by_key(|(_, port)| *port);
-        if announcements.len() > promotions.len() {
-            announcements.into_iter().map(|&(when, _)| when).collect()
-        } else {
-            promotions
-        }
     }
 }

@@ -9,8 +9,9 @@ use fastrand::Rng;
 use lock_checker::event::{Event, Fault, Worker, WorkerFault};
 use lock_test_support::{Child, Connection, Direction, PATIENCE};
 
+use super::deck::Deck;
 use super::network::{Effect, Party, Path};
-use super::{Deck, Stage, pause};
+use super::{Stage, pause};
 use crate::Subject;
 use crate::worker::{DRAIN, IDLE, SHUT_DOWN};
 
@@ -46,7 +47,7 @@ impl<'a> Crew<'a> {
     fn hire(&mut self, worker: Worker) -> Child {
         self.started += 1;
         let Stage { options, servers, history, .. } = self.stage;
-        let settings: &[_] = if options.subject == Subject::NoAcks { &["replica_acks=0"] } else { &[] };
+        let settings: &[_] = if options.subject == Subject::NoGrace { &["restart_grace=0s"] } else { &[] };
         let subject = options.subject.to_possible_value().expect("no subject is hidden");
         let numbers = [worker.0.into(), self.started.into(), options.tasks.into(), self.random.u64(..)];
         let mut command = Command::new(env::current_exe().expect("find this program"));
@@ -61,7 +62,7 @@ impl<'a> Crew<'a> {
     }
 
     pub fn suffer_faults(&mut self) {
-        let mut deck = Deck::new(&FAULTS, self.random.fork());
+        let mut deck = Deck::new(FAULTS.to_vec(), self.random.fork());
         while self.stage.is_running() {
             pause(&mut self.random, 300..1200);
             let (worker, fault) = (Worker(self.random.u8(..WORKERS)), deck.draw());

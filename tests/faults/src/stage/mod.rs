@@ -1,10 +1,13 @@
 //! One run on one topology: start the servers and the workers, inject faults, look for leftovers.
 
+mod authority;
+mod canary;
 mod crew;
+mod deck;
+mod endpoint;
 mod network;
 mod outages;
 mod servers;
-mod watch;
 
 use std::ops::Range;
 use std::path::Path;
@@ -15,7 +18,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use lock_checker::event::{Event, Shard};
 use lock_checker::key::{GROUPS, Key, tag};
+use lock_test_support::Server;
 
+use self::authority::Authority;
+use self::canary::Canary;
 use self::crew::Crew;
 use self::network::Network;
 use self::outages::Outages;
@@ -23,7 +29,10 @@ use self::servers::Servers;
 use crate::history::Recorder;
 use crate::{Options, Topology};
 
-const WARM_UP: Duration = Duration::from_secs(1);
+/// A new server makes its first calls wait.
+const WARM_UP: Duration = Duration::from_secs(2);
+/// Lets the workers recover from the last fault before they stop.
+const COOL_DOWN: Duration = Duration::from_secs(3);
 /// Longer than any lease but those of the pool `Own`, and than the retries of a release.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(4);
 
@@ -33,6 +42,7 @@ struct Stage<'a> {
     recorder: Recorder,
     servers: Servers,
     network: Network,
+    authority: Authority,
     ends_at: Instant,
 }
 
@@ -41,9 +51,21 @@ impl Stage<'_> {
         Instant::now() < self.ends_at
     }
 
+    /// The node that the authority names.
+    fn primary(&self, shard: Shard) -> &Server {
+        let port = self.authority.primary(shard);
+        self.servers.nodes_of(shard).find(|node| node.port() == port).expect("the authority names a node")
+    }
+
+    /// The shard's other nodes, which are its replicas once it has settled.
+    fn replicas(&self, shard: Shard) -> Vec<&Server> {
+        let port = self.authority.primary(shard);
+        self.servers.nodes_of(shard).filter(|node| node.port() != port).collect()
+    }
+
     fn record_leftovers(&self) {
         for shard in (0..self.servers.shards()).map(Shard) {
-            let names: Vec<String> = self.servers.roles(shard).0.query(&["KEYS", "lock:{*"]);
+            let names: Vec<String> = self.primary(shard).query(&["KEYS", "lock:{*"]);
             for name in names {
                 let key = Key::parse(&name["lock:".len()..]).unwrap_or_else(|| panic!("{name:?} is no worker's key"));
                 self.recorder.record(Event::LeftBehind(key));
@@ -53,28 +75,34 @@ impl Stage<'_> {
 }
 
 pub fn run(options: &Options, topology: Topology, history: &Path) {
-    let (servers, network) = (Servers::start(topology), Network::default());
-    servers.nodes().map(|(_, node)| node).chain(servers.sentinels()).for_each(|server| network.watch(server));
-    sleep(WARM_UP);
+    let servers = Servers::start(topology);
+    let network =
+        Network::between(&servers.nodes().map(|(_, node)| node).chain(servers.sentinels()).collect::<Vec<_>>());
     servers.settle();
-    let (recorder, ends_at) = (Recorder::open(history), Instant::now() + options.time);
+    let recorder = Recorder::open(history);
     for group in 0..GROUPS {
         recorder.record(Event::Placed { group, shard: servers.shard_of(&tag(group)) });
     }
-    let stage = &Stage { options, history, recorder, servers, network, ends_at };
-    let mut random = Rng::with_seed(options.seed.wrapping_mul(3).wrapping_add(topology as u64));
-    let (mut crew, outages) = (Crew::start(stage, random.fork()), Outages { stage, random });
-    sleep(WARM_UP);
+    let authority = Authority::new(&servers);
+    let ends_at = Instant::now() + WARM_UP + options.time;
+    let stage = &Stage { options, history, recorder, servers, network, authority, ends_at };
+    let mut random = Rng::with_seed(options.seed.wrapping_mul(5).wrapping_add(topology as u64));
+    let mut crew = Crew::start(stage, random.fork());
+    let outages = Outages::new(stage, topology, random);
 
     let done = &AtomicBool::new(false);
+    let canaries: Vec<_> = (0..stage.servers.shards()).map(|shard| Canary::new(stage, Shard(shard))).collect();
     thread::scope(|scope| {
-        for (shard, node) in stage.servers.nodes().filter(|_| topology != Topology::Standalone) {
-            scope.spawn(move || watch::promotions(node, shard, &stage.recorder, done));
+        for (shard, node) in stage.servers.nodes() {
+            let canary = &canaries[usize::from(shard.0)];
+            scope.spawn(move || canary.keep_on(node, done));
         }
-        for sentinel in stage.servers.sentinels() {
-            scope.spawn(|| watch::announcements(sentinel, &stage.recorder, done));
+        for voter in stage.servers.voters() {
+            scope.spawn(move || authority::listen_to(voter, stage, done));
         }
+        sleep(WARM_UP);
         let lanes = [scope.spawn(|| crew.suffer_faults()), scope.spawn(|| outages.run())].map(|lane| lane.join());
+        sleep(COOL_DOWN);
         done.store(true, Relaxed);
         assert!(lanes.iter().all(Result::is_ok), "a fault could not be injected or healed");
     });
@@ -85,24 +113,4 @@ pub fn run(options: &Options, topology: Topology, history: &Path) {
 
 fn pause(random: &mut Rng, millis: Range<u64>) {
     sleep(Duration::from_millis(random.u64(millis)));
-}
-
-/// Deals every card before any comes again, so that a short run has most kinds of fault.
-struct Deck<T: 'static> {
-    cards: &'static [T],
-    left: Vec<T>,
-    random: Rng,
-}
-
-impl<T: Copy> Deck<T> {
-    fn new(cards: &'static [T], random: Rng) -> Self {
-        Self { cards, left: Vec::new(), random }
-    }
-
-    fn draw(&mut self) -> T {
-        if self.left.is_empty() {
-            self.left = self.cards.to_vec();
-        }
-        self.left.swap_remove(self.random.usize(..self.left.len()))
-    }
 }

@@ -1,5 +1,6 @@
 //! Faults between chosen parties and chosen servers, on top of each server's proxy.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use lock_checker::event::Worker;
@@ -11,17 +12,20 @@ use super::crew::WORKERS;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Party {
     Worker(Worker),
-    Replica,
+    /// By the port that its server listens on.
+    Replica(u16),
     Sentinel,
 }
 
 impl Party {
     /// Each party gives itself away at the start of a connection.
-    fn announced_by(request: &Request<'_>) -> Option<Self> {
+    fn announced_by(request: &Request<'_>, network: &Network) -> Option<Self> {
         if request.is("HELLO") || request.is("AUTH") {
             (0..WORKERS).map(Worker).find(|worker| request.has(&worker.user())).map(Self::Worker)
-        } else if request.is("REPLCONF") {
-            request.has("listening-port").then_some(Self::Replica)
+        } else if request.is("REPLCONF") && request.has("listening-port") {
+            // A cluster's node names its own port, and any other its proxy's.
+            let port = str::from_utf8(request.words().last()?).ok()?.parse().ok()?;
+            Some(Self::Replica(network.state().behind_proxy.get(&port).copied().unwrap_or(port)))
         } else {
             (request.is("CLIENT") && request.words().last()?.starts_with(b"sentinel-")).then_some(Self::Sentinel)
         }
@@ -88,6 +92,8 @@ impl Link {
 struct State {
     links: Vec<Link>,
     rules: Vec<(Path, Effect)>,
+    /// Each server's port, by its proxy's.
+    behind_proxy: HashMap<u16, u16>,
 }
 
 impl State {
@@ -100,11 +106,18 @@ impl State {
 pub struct Network(Arc<Mutex<State>>);
 
 impl Network {
+    pub fn between(servers: &[&Server]) -> Self {
+        let network = Self::default();
+        network.state().behind_proxy = servers.iter().map(|server| (server.proxy().port(), server.port())).collect();
+        servers.iter().for_each(|server| network.watch(server));
+        network
+    }
+
     /// Cuts the server's connections, so as to see who opens each one again.
-    pub fn watch(&self, server: &Server) {
+    fn watch(&self, server: &Server) {
         let (network, port) = (self.clone(), server.port());
         server.proxy().watch(move |request, connection| {
-            if let Some(party) = Party::announced_by(request) {
+            if let Some(party) = Party::announced_by(request, &network) {
                 let mut state = network.state();
                 state.links.push(Link { party, port, connection: connection.clone() });
                 state.enforce();

@@ -1,6 +1,7 @@
-//! The three deployments, behind one face.
+//! The deployments, behind one face.
 
 use std::collections::HashMap;
+use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -8,15 +9,19 @@ use lock_checker::event::{Shard, Worker};
 use lock_test_support::{Cluster, Sentinel, Server, wait_for, wait_until};
 
 use super::crew::WORKERS;
+use super::endpoint::Endpoint;
 use crate::Topology;
 
 const CLUSTER_SHARDS: u8 = 3;
+const REPLICAS: usize = 2;
+/// Not the usual name, so that `Server::restart` keeps the file.
+const SNAPSHOT: &str = "snapshot.rdb";
 /// Each question costs a connection, and some answers take seconds to change.
 const POLL_PAUSE: Duration = Duration::from_millis(50);
 
-/// Each primary has one replica, so the replica that acknowledges is the one that is promoted.
 pub enum Servers {
     Standalone(Box<Server>),
+    Endpoint(Endpoint),
     Sentinel(Sentinel),
     Cluster(Cluster),
 }
@@ -25,24 +30,35 @@ pub fn is_primary(node: &Server) -> bool {
     node.info::<String>("role").is_some_and(|role| role == "master")
 }
 
-/// A primary's offset, and the one that its replica has acknowledged, if it has one online.
-fn offsets(primary: &Server) -> Option<(u64, u64)> {
-    let (_, written, replicas): (String, u64, Vec<(String, u16, u64)>) = primary.try_query(&["ROLE"]).ok()?;
-    replicas.first().map(|&(.., acknowledged)| (written, acknowledged))
+pub fn restart_empty(node: &Server) {
+    node.kill();
+    // A node that has neither saved nor been a replica has none.
+    let _ = fs::remove_file(node.dir().join(SNAPSHOT));
+    node.restart();
+}
+
+/// A primary's offset, and the least that its replicas have acknowledged, if that many are online.
+fn offsets(primary: &Server, replicas: usize) -> Option<(u64, u64)> {
+    let (_, written, online): (String, u64, Vec<(String, u16, u64)>) = primary.try_query(&["ROLE"]).ok()?;
+    let acknowledged = online.iter().map(|&(.., acknowledged)| acknowledged).min()?;
+    (online.len() == replicas).then_some((written, acknowledged))
 }
 
 impl Servers {
     pub fn start(topology: Topology) -> Self {
         let users = (0..WORKERS).map(|worker| format!("user {} on nopass ~* &* +@all", Worker(worker).user()));
         let config = users.fold(Server::config().proxied(), |config, user| config.set(user));
+        let node = config.clone().set(format!("dbfilename {SNAPSHOT}"));
         match topology {
-            Topology::Standalone => Self::Standalone(Box::new(config.start())),
+            Topology::Standalone => Self::Standalone(Box::new(node.start())),
+            Topology::Pair => Self::Endpoint(Endpoint::start(1, &node)),
+            Topology::Trio => Self::Endpoint(Endpoint::start(REPLICAS, &node)),
             Topology::Sentinel => {
-                let set = Sentinel::start_with(1, &config, &config);
+                let set = Sentinel::start_with(REPLICAS, &node, &config);
                 set.sentinels().iter().for_each(hurry_sentinel);
                 Self::Sentinel(set)
             }
-            Topology::Cluster => Self::Cluster(Cluster::start_with(1, &config)),
+            Topology::Cluster => Self::Cluster(Cluster::start_with(REPLICAS, &node)),
         }
     }
 
@@ -50,6 +66,7 @@ impl Servers {
         let user = worker.user();
         let (url, login) = match self {
             Self::Standalone(server) => (server.url(), None),
+            Self::Endpoint(endpoint) => (endpoint.front.url(), None),
             Self::Sentinel(set) => (set.url(), Some(format!("sentinel_username={user}&sentinel_password=any"))),
             Self::Cluster(cluster) => (cluster.url(), None),
         };
@@ -66,10 +83,20 @@ impl Servers {
     pub fn nodes(&self) -> impl Iterator<Item = (Shard, &Server)> {
         let nodes = match self {
             Self::Standalone(server) => std::slice::from_ref(&**server),
+            Self::Endpoint(endpoint) => &endpoint.nodes,
             Self::Sentinel(set) => set.nodes(),
             Self::Cluster(cluster) => cluster.nodes(),
         };
         (0..self.shards()).map(Shard).cycle().zip(nodes)
+    }
+
+    pub fn nodes_of(&self, shard: Shard) -> impl Iterator<Item = &Server> {
+        self.nodes().filter(move |(own, _)| *own == shard).map(|(_, node)| node)
+    }
+
+    /// The servers that may have a say in who is a primary.
+    pub fn voters(&self) -> &[Server] {
+        if let Self::Cluster(cluster) = self { cluster.nodes() } else { self.sentinels() }
     }
 
     pub fn sentinels(&self) -> &[Server] {
@@ -83,15 +110,15 @@ impl Servers {
         self.nodes().find(|(_, node)| node.port() == owner).expect("a node owns the key").0
     }
 
-    /// A shard's primary and replica, once it has exactly one primary.
-    pub fn roles(&self, shard: Shard) -> (&Server, Option<&Server>) {
+    /// A shard's primary, once only one node calls itself that.
+    pub fn sole_primary(&self, shard: Shard) -> &Server {
         wait_for("a shard to have one primary", || {
-            let nodes = self.nodes().filter(|(own, _)| *own == shard).map(|(_, node)| node);
-            let (primaries, replicas): (Vec<_>, Vec<_>) = nodes.partition(|node| is_primary(node));
-            if primaries.len() > 1 {
-                sleep(POLL_PAUSE);
+            let primaries: Vec<_> = self.nodes_of(shard).filter(|node| is_primary(node)).collect();
+            if let [primary] = primaries[..] {
+                return Some(primary);
             }
-            (primaries.len() == 1).then(|| (primaries[0], replicas.first().copied()))
+            sleep(POLL_PAUSE);
+            None
         })
     }
 
@@ -99,7 +126,7 @@ impl Servers {
     fn may_fail_over(&self) -> bool {
         sleep(POLL_PAUSE);
         match self {
-            Self::Standalone(_) => false,
+            Self::Standalone(_) | Self::Endpoint(_) => false,
             Self::Sentinel(set) => set.sentinels().iter().any(|sentinel| {
                 let master: HashMap<String, String> = sentinel.query(&["SENTINEL", "MASTER", Sentinel::NAME]);
                 master["flags"] != "master"
@@ -112,21 +139,26 @@ impl Servers {
 
     /// Waits until every shard could survive a failover again.
     pub fn settle(&self) {
+        if let Self::Endpoint(endpoint) = self {
+            endpoint.attach_replicas();
+        }
         wait_until("failovers to end", || !self.may_fail_over());
         for shard in (0..self.shards()).map(Shard) {
             // Online is not enough: a primary may hold its stream back for another second.
             let mut goal = None;
-            wait_until("a replica to acknowledge", || {
-                let (primary, replica) = self.roles(shard);
+            let replicas = self.nodes_of(shard).count() - 1;
+            wait_until("every replica to acknowledge", || {
+                sleep(POLL_PAUSE);
+                let primary = self.sole_primary(shard);
                 goal.take_if(|(port, _)| *port != primary.port());
-                replica.is_none()
-                    || offsets(primary).is_some_and(|(written, acknowledged)| {
+                replicas == 0
+                    || offsets(primary, replicas).is_some_and(|(written, acknowledged)| {
                         goal.get_or_insert((primary.port(), written)).1 <= acknowledged
                     })
             });
         }
         match self {
-            Self::Standalone(_) => {}
+            Self::Standalone(_) | Self::Endpoint(_) => {}
             Self::Sentinel(set) => set.wait_until_settled(),
             Self::Cluster(cluster) => cluster.wait_until_settled(),
         }

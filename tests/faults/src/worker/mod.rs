@@ -104,7 +104,7 @@ async fn work(options: &Options) {
     let mut random = Rng::with_seed(options.seed);
     let locker = match options.subject {
         Subject::Plain => None,
-        Subject::Library | Subject::NoAcks => Some(connect(&options.url).await),
+        Subject::Library | Subject::NoGrace => Some(connect(&options.url).await),
     };
     let (mut tasks, first_beat) = (JoinSet::new(), Instant::now());
     for pace in [vec![Pace::Quick; options.quick_tasks], vec![Pace::Slow; SLOW_TASKS]].concat() {
