@@ -105,5 +105,5 @@ fn fill_cache(
 /// The workers' keys whose lock or marker the server has reported, until it has been quiet for a moment.
 fn evicted_locks(evictions: &mut PubSub<'_>) -> impl Iterator<Item = Key> {
     let names = std::iter::from_fn(|| evictions.get_message().ok()?.get_payload::<String>().ok());
-    names.filter_map(|name| Key::parse(&name[name.find('{')?..]))
+    names.filter_map(|name| Key::parse(&name[name.rfind('{')?..]))
 }
