@@ -148,8 +148,8 @@ impl<'a> Outages<'a> {
 
     fn stop_replicas(&mut self, target: Target<'a>) {
         let replicas = self.stage.replicas(target.shard);
-        let (stop, start): (fn(&Server), fn(&Server)) =
-            if self.random.bool() { (Server::kill, restart_empty) } else { (Server::freeze, Server::resume) };
+        let [stop, start]: [fn(&Server); 2] =
+            if self.random.bool() { [Server::kill, restart_empty] } else { [Server::freeze, Server::resume] };
         replicas.iter().copied().for_each(stop);
         sleep(REPLICAS_STOPPED_FOR);
         replicas.into_iter().for_each(start);
