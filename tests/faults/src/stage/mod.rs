@@ -76,8 +76,7 @@ impl Stage<'_> {
 
 pub fn run(options: &Options, topology: Topology, history: &Path) {
     let servers = Servers::start(topology);
-    let network =
-        Network::between(&servers.nodes().map(|(_, node)| node).chain(servers.sentinels()).collect::<Vec<_>>());
+    let network = Network::between(&servers.all());
     servers.settle();
     let recorder = Recorder::open(history);
     for group in 0..GROUPS {
@@ -104,6 +103,7 @@ pub fn run(options: &Options, topology: Topology, history: &Path) {
         let lanes = [scope.spawn(|| crew.suffer_faults()), scope.spawn(|| outages.run())].map(|lane| lane.join());
         sleep(COOL_DOWN);
         done.store(true, Relaxed);
+        stage.servers.keep_logs(history);
         assert!(lanes.iter().all(Result::is_ok), "a fault could not be injected or healed");
     });
     crew.drain();

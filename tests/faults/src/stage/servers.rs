@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::thread::sleep;
+use std::path::Path;
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use lock_checker::event::{Shard, Worker};
@@ -90,6 +91,11 @@ impl Servers {
         (0..self.shards()).map(Shard).cycle().zip(nodes)
     }
 
+    /// The data nodes and the Sentinels.
+    pub fn all(&self) -> Vec<&Server> {
+        self.nodes().map(|(_, node)| node).chain(self.sentinels()).collect()
+    }
+
     pub fn nodes_of(&self, shard: Shard) -> impl Iterator<Item = &Server> {
         self.nodes().filter(move |(own, _)| *own == shard).map(|(_, node)| node)
     }
@@ -137,26 +143,42 @@ impl Servers {
         }
     }
 
+    /// Online is not enough: a primary may hold its stream back for another second.
+    fn await_replicas(&self, shard: Shard) {
+        let replicas = self.nodes_of(shard).count() - 1;
+        if replicas == 0 {
+            return;
+        }
+        let mut goal = None;
+        wait_until("every replica to acknowledge", || {
+            sleep(POLL_PAUSE);
+            let primary = self.sole_primary(shard);
+            goal.take_if(|(port, _)| *port != primary.port());
+            offsets(primary, replicas)
+                .is_some_and(|(written, acknowledged)| goal.get_or_insert((primary.port(), written)).1 <= acknowledged)
+        });
+    }
+
+    /// Copies each server's log to `<history>.<port>.log`.
+    pub fn keep_logs(&self, history: &Path) {
+        for server in self.all() {
+            let copy = history.with_extension(format!("{}.log", server.port()));
+            fs::copy(server.dir().join("server.log"), copy).expect("copy a server's log");
+        }
+    }
+
     /// Waits until every shard could survive a failover again.
     pub fn settle(&self) {
         if let Self::Endpoint(endpoint) = self {
             endpoint.attach_replicas();
         }
         wait_until("failovers to end", || !self.may_fail_over());
-        for shard in (0..self.shards()).map(Shard) {
-            // Online is not enough: a primary may hold its stream back for another second.
-            let mut goal = None;
-            let replicas = self.nodes_of(shard).count() - 1;
-            wait_until("every replica to acknowledge", || {
-                sleep(POLL_PAUSE);
-                let primary = self.sole_primary(shard);
-                goal.take_if(|(port, _)| *port != primary.port());
-                replicas == 0
-                    || offsets(primary, replicas).is_some_and(|(written, acknowledged)| {
-                        goal.get_or_insert((primary.port(), written)).1 <= acknowledged
-                    })
-            });
-        }
+        // Side by side, since a replica acknowledges only once a second unless it is asked to.
+        thread::scope(|scope| {
+            for shard in (0..self.shards()).map(Shard) {
+                scope.spawn(move || self.await_replicas(shard));
+            }
+        });
         match self {
             Self::Standalone(_) | Self::Endpoint(_) => {}
             Self::Sentinel(set) => set.wait_until_settled(),

@@ -7,7 +7,7 @@ use lock_checker::key::Key;
 use lock_test_support::Server;
 use redis::{PubSub, RedisResult};
 
-use super::Outages;
+use super::{Outages, poll_until};
 use crate::history::now;
 use crate::stage::network::{Effect, Party, Path};
 use crate::stage::servers::Servers;
@@ -28,9 +28,18 @@ pub fn flush(primary: &Server) {
 impl Outages<'_> {
     pub(super) fn crash(&mut self, primary: &Server, restart: fn(&Server)) {
         if self.random.bool() {
-            return restart(primary);
+            restart(primary);
+        } else {
+            self.restart_unannounced(primary, restart);
         }
-        // As after a power cut, one worker is not told that its connections have gone.
+        if let Servers::Cluster(_) = self.stage.servers {
+            // The outage is not over yet: a cluster's primary refuses writes for its first two seconds.
+            poll_until(|| primary.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
+        }
+    }
+
+    /// As after a power cut, one worker is not told that its connections have gone.
+    fn restart_unannounced(&mut self, primary: &Server, restart: fn(&Server)) {
         let Stage { network, recorder, .. } = self.stage;
         let worker = self.any_worker();
         recorder.during(Fault::Worker(worker, WorkerFault::Silence), || {

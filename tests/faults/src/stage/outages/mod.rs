@@ -5,7 +5,7 @@ mod promotions;
 mod repertoire;
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use lock_checker::event::ServerFault::{self, *};
@@ -20,6 +20,10 @@ use super::network::{Barrier, Effect, Party, Path};
 use super::servers::{Servers, hurry_sentinel, is_primary, restart_empty};
 use super::{Stage, pause};
 use crate::Topology;
+
+/// Sentinels that have just tried a failover wait six seconds before they try another.
+const POLL_PATIENCE: Duration = Duration::from_secs(10);
+const POLL_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Outages<'a> {
     stage: &'a Stage<'a>,
@@ -165,5 +169,13 @@ impl<'a> Outages<'a> {
         pause(&mut self.random, 0..400);
         migration.finish();
         recorder.record(Event::Placed { group, shard: destination });
+    }
+}
+
+/// Gives up quietly, since not everything can come about on a shard that has not settled.
+fn poll_until(mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() && started.elapsed() < POLL_PATIENCE {
+        sleep(POLL_PAUSE);
     }
 }

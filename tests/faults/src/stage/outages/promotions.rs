@@ -1,22 +1,16 @@
 //! The faults that end in a new primary.
 
 use std::collections::HashMap;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use lock_checker::event::Event;
 use lock_test_support::{Connection, Isolation, Sentinel, Server};
 
 use super::repertoire::Sequel;
-use super::{Outages, Target};
+use super::{Outages, Target, poll_until};
 use crate::history::now;
 use crate::stage::network::{Barrier, Party, Path};
 use crate::stage::servers::{Servers, restart_empty};
 use crate::stage::{Stage, pause};
-
-/// Sentinels that have just tried a failover wait six seconds before they try another.
-const PROMOTION_PATIENCE: Duration = Duration::from_secs(10);
-const POLL_PAUSE: Duration = Duration::from_millis(20);
 
 /// How a replica comes to be promoted. Behind a plain URL it is always by order.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -202,12 +196,5 @@ impl<'a> Outages<'a> {
             }
             Sequel::BeforeHealing(_) | Sequel::None => pause(&mut self.random, 2500..3200),
         }
-    }
-}
-
-fn poll_until(mut condition: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !condition() && started.elapsed() < PROMOTION_PATIENCE {
-        sleep(POLL_PAUSE);
     }
 }
