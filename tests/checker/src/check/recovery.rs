@@ -67,7 +67,8 @@ impl Checker<'_> {
         let on_shard = sections.iter().filter(|(key, _)| self.timeline.shard(**key, from) == shard);
         let successes = on_shard.map(|(_, sections)| {
             let later = &sections[sections.partition_point(|section| section.first.at < from)..];
-            let success = later.iter().find(|section| section.call.outcome() == Some(Outcome::Ok));
+            let success =
+                later.iter().find(|it| from <= it.first.checked_after && it.call.outcome() == Some(Outcome::Ok));
             success.and_then(|section| section.call.returned).map_or(Time::MAX, |(at, _)| at)
         });
         successes.min()

@@ -167,11 +167,16 @@ impl Servers {
         }
     }
 
-    /// Waits until every shard could survive a failover again.
-    pub fn settle(&self) {
+    /// Does for a plain URL what Sentinels and clusters do by themselves.
+    pub fn reattach(&self) {
         if let Self::Endpoint(endpoint) = self {
             endpoint.attach_replicas();
         }
+    }
+
+    /// Waits until every shard could survive a failover again.
+    pub fn settle(&self) {
+        self.reattach();
         wait_until("failovers to end", || !self.may_fail_over());
         // Side by side, since a replica acknowledges only once a second unless it is asked to.
         thread::scope(|scope| {

@@ -66,6 +66,8 @@ impl<'a> Outages<'a> {
             recorder.during(Fault::Server(shard, fault), || {
                 self.inject(fault, target, sequel);
                 if let Sequel::AfterHealing(next) = sequel {
+                    // A URL that went back to a primary that was never demoted would have led to two.
+                    servers.reattach();
                     self.strike_again(next, target);
                 }
                 settled = roles();
