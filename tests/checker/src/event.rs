@@ -196,7 +196,7 @@ pub enum Fault {
     Server(Shard, ServerFault),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum WorkerFault {
     Kill,
     /// `Locker::shutdown` with a short grace, then exit.

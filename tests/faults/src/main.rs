@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use lock_checker::check::{self, Anomaly, Clocks, Verdict};
-use lock_checker::event::{ServerFault, Style};
+use lock_checker::event::{ServerFault, Style, WorkerFault};
 use lock_checker::report;
 
 /// Runs workers under injected faults, and checks their history.
@@ -30,6 +30,9 @@ struct Options {
     /// The faults of servers to choose from, where a deployment can have them [default: all]
     #[arg(long, value_delimiter = ',', hide_possible_values = true)]
     faults: Vec<ServerFault>,
+    /// The faults of workers to choose from [default: all]
+    #[arg(long, value_delimiter = ',', hide_possible_values = true)]
+    worker_faults: Vec<WorkerFault>,
     /// Each worker's quick tasks, which call up to 12 times a second
     #[arg(long, default_value_t = 8)]
     tasks: u16,

@@ -62,7 +62,9 @@ impl<'a> Crew<'a> {
     }
 
     pub fn suffer_faults(&mut self) {
-        let mut deck = Deck::new(FAULTS.to_vec(), self.random.fork());
+        let chosen = &self.stage.options.worker_faults;
+        let faults = if chosen.is_empty() { FAULTS.to_vec() } else { chosen.clone() };
+        let mut deck = Deck::new(faults, self.random.fork());
         while self.stage.is_running() {
             pause(&mut self.random, 300..1200);
             let (worker, fault) = (Worker(self.random.u8(..WORKERS)), deck.draw());
