@@ -85,12 +85,16 @@ impl Connection {
 
     /// Keeps back all that goes this way, even the closing, until [`deliver`](Self::deliver).
     pub fn hold(&self, direction: Direction) {
-        self.pipe(direction).change(|backlog| backlog.held = true);
+        locked(&self.pipe(direction).backlog).held = true;
     }
 
     /// Sends on what was held, even if its sender has closed since, and stops holding.
     pub fn deliver(&self, direction: Direction) {
-        self.pipe(direction).change(|backlog| backlog.held = false);
+        let pipe = self.pipe(direction);
+        // Callers deliver on hundreds of connections at once, and waking all their threads stalls the machine.
+        if std::mem::take(&mut locked(&pipe.backlog).held) {
+            pipe.changed.notify_one();
+        }
     }
 
     /// How many bytes are on their way, held or delayed.
