@@ -9,7 +9,7 @@ use wildmatch::WildMatch;
 
 use super::conn::{Node, Shared};
 use super::topology::{Hop, Topology};
-use super::wire::faults::read as reply;
+use super::wire::faults::{self, read as reply};
 use super::wire::layout::Layout;
 use super::wire::record;
 use super::wire::replies::Redirect;
@@ -66,7 +66,7 @@ impl Reading {
             // An empty head may also be of a key that was not there yet.
             Some(Value::BulkString(head)) => head.is_empty() || head.len() == HEAD_BYTES && head.starts_with(b"lock1"),
             // The ACL may deny GETRANGE.
-            Some(Value::ServerError(error)) => error.code() != "WRONGTYPE",
+            Some(Value::ServerError(error)) => !faults::is_wrong_type(error),
             _ => true,
         }
     }
@@ -76,7 +76,7 @@ impl Reading {
         let Some(expires_in) = self.expiry else { return Ok(free) };
         let value = match self.value {
             Some(Value::Nil) => return Ok(free),
-            Some(Value::ServerError(error)) if error.code() == "WRONGTYPE" => Vec::new(),
+            Some(Value::ServerError(error)) if faults::is_wrong_type(&error) => Vec::new(),
             value => reply::<Vec<u8>>(value)?,
         };
         Ok(match str::from_utf8(&value).ok().zip(expires_in).and_then(|(text, left)| record::parse(text, left, now)) {

@@ -83,3 +83,23 @@ pub(crate) fn blind_spots(info: Info<'_>) -> Option<String> {
     let missing: Vec<_> = gaps.into_iter().filter_map(|(is_missing, gap)| is_missing.then_some(gap)).collect();
     (!missing.is_empty()).then(|| format!("INFO has no {}", missing.join("; and no ")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WHOLE: &str = "run_id:a\r\nrole:master\r\nevicted_keys:3\r\nmaxmemory_policy:noeviction\r\n";
+
+    #[test]
+    fn a_server_that_does_not_give_its_policy_is_named_and_taken_to_evict() {
+        let settings = Settings::from_url("redis://cache").unwrap();
+        let refuses_once = |text| {
+            let health = Health::of(Info(text), &settings.deployment, Moment(0)).unwrap();
+            health.refusal_of_once(&settings, 3).is_some()
+        };
+        assert_eq!((blind_spots(Info(WHOLE)), refuses_once(WHOLE)), (None, false));
+
+        let without = WHOLE.replace("maxmemory_policy", "other");
+        assert!(blind_spots(Info(&without)).unwrap().contains("maxmemory_policy") && refuses_once(&without));
+    }
+}

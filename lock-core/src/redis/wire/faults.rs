@@ -26,6 +26,10 @@ pub(crate) fn is_read_only(error: &ServerError) -> bool {
     says(&text(error), &["READONLY "])
 }
 
+pub(crate) fn is_wrong_type(error: &ServerError) -> bool {
+    says(&text(error), &["WRONGTYPE "])
+}
+
 /// Whether an error is about the whole server, so that no one key of a batch is to blame.
 pub(crate) fn is_server_wide(error: &ServerError) -> bool {
     is_read_only(error) || matches!(error.code(), "LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN" | "NOAUTH")
