@@ -118,6 +118,7 @@ async fn a_release_that_only_the_old_primary_saw_is_sent_again() {
     assert!(heir.query::<bool>(&["EXISTS", "lock:k"]));
 
     allow("+@all");
+    promptly(eventually("the release", async || !heir.query::<bool>(&["EXISTS", "lock:k"]))).await;
     take_promptly(&locker, "k").await;
 }
 
