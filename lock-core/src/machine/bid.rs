@@ -311,6 +311,10 @@ impl Bid {
             if self.footprint == Footprint::Stray && is_put_off {
                 return Fate::Over;
             }
+            if is_put_off && !has_lasted {
+                self.fail(Fault::passing("the server keeps losing the lock, by evictions or flushes"), step.now);
+                return Fate::Open;
+            }
             self.unsettled = None;
             let retry_at = timing::repeat_while_delayed(granted.confirmation, starts_at, step.now);
             self.state = State::Delayed { retry_at };

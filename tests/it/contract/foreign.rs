@@ -45,7 +45,12 @@ async fn a_foreign_value_of_any_type_is_busy_and_untouched(store: &Store) {
     for (index, (command, arguments)) in values.into_iter().enumerate() {
         let key = &index.to_string();
         store.redis::<()>(command, key, arguments);
-        let before: Vec<u8> = store.redis("DUMP", key, &[]);
+        // Kvrocks cannot dump a stream.
+        let content = || match command {
+            "XADD" => store.redis::<redis::Value>("XRANGE", key, &["-", "+"]),
+            _ => store.redis("DUMP", key, &[]),
+        };
+        let before = content();
 
         let lock = || store.here.lock(key).wait(ms(50));
         let (neighbour, plain) = tokio::join!(is_free(&store.here, "neighbour"), lock().run(forbidden()));
@@ -60,7 +65,7 @@ async fn a_foreign_value_of_any_type_is_busy_and_untouched(store: &Store) {
         }
         assert!(!store.here.revoke(key, 1).await.unwrap());
         assert_eq!(store.here.inspect(key).await.unwrap().foreign.unwrap().expires_in, None);
-        assert_eq!(store.redis::<Vec<u8>>("DUMP", key, &[]), before, "{command}");
+        assert_eq!(content(), before, "{command}");
         assert_eq!(store.redis::<i64>("PTTL", key, &[]), -1, "{command}");
     }
 }

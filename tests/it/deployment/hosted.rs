@@ -89,6 +89,15 @@ async fn an_idle_locker_is_silent_and_its_next_call_takes_two_round_trips() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_lease_that_is_shorter_than_the_round_trip_is_an_error() {
+    let server = Server::config().proxied().start();
+    let locker = connect(server.url()).await;
+    server.proxy().delay(Direction::Replies, ms(150));
+    let error = promptly(locker.lock("k").ttl(ms(100)).wait(ms(0)).run(forbidden())).await.unwrap_err();
+    assert_says(&error, "too late");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_primary_that_was_demoted_while_the_locker_was_idle_costs_no_call() {
     let pair = Pair::start();
     let endpoint = Proxy::to(pair.primary.port());

@@ -77,6 +77,34 @@ async fn once_work_that_ends_during_a_migration_is_not_repeated() {
 
 /// The node that it names may have been replaced meanwhile, and not know.
 #[tokio::test(flavor = "multi_thread")]
+async fn a_short_lease_survives_its_move_to_a_node_that_has_just_joined() {
+    alone(async {
+        let cluster = patient_cluster(0, Server::config());
+        let (source, newcomer) = (cluster.owner(TAG), Server::config().set("cluster-enabled yes").start());
+        newcomer.run(&["CLUSTER", "MEET", "127.0.0.1", &source.port().to_string()]);
+        let id = |node: &Server| node.query::<String>(&["CLUSTER", "MYID"]);
+        let (slot, newcomer_id) = (cluster.slot(TAG).to_string(), id(&newcomer));
+        wait_until("the nodes to meet", || {
+            newcomer.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
+                && source.query::<String>(&["CLUSTER", "NODES"]).contains(&newcomer_id)
+        });
+        let locker = connect(cluster.url()).await;
+        let holder = Call::holding(locker.lock(TAG).ttl(ms(1500))).await;
+
+        newcomer.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(source)]);
+        source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &newcomer_id]);
+        source.run(&["MIGRATE", "127.0.0.1", &newcomer.port().to_string(), &format!("lock:{TAG}"), "0", "5000"]);
+        sleep(DELAY).await;
+        for node in [&newcomer, source] {
+            node.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &newcomer_id]);
+        }
+        sleep(DELAY).await;
+        holder.finish().await.unwrap();
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_redirection_that_newer_news_has_overtaken_is_not_followed() {
     let cluster = patient_cluster(0, Server::config().proxied().set(APP_USER));
     let locker = connect(cluster.url().replace("://", "://app:pw@")).await;

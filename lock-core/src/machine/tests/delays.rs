@@ -1,7 +1,7 @@
 //! Grants and renewals that come while a forgotten holder may still be running.
 
 use super::rig::*;
-use crate::machine::{LeaseState, Loss};
+use crate::machine::{LeaseState, Loss, Refusal};
 use crate::store::{Answer, Confirmation, Granted, Moment, Novelty, Reach};
 
 /// Grants the oldest request, with a token that tells when.
@@ -48,6 +48,16 @@ fn later_losses_put_off_only_a_hold_that_they_have_taken() {
         grant(&mut rig, novelty, 400);
         assert_eq!(call.is_waiting(), !starts);
     }
+}
+
+#[test]
+fn a_single_attempt_ends_when_the_server_loses_its_hold_during_the_delay() {
+    let mut rig = Rig::new();
+    let call = rig.try_once(exclusive());
+    grant(&mut rig, Novelty::New, 1700);
+    rig.run_until(300);
+    grant(&mut rig, Novelty::New, 2000);
+    assert!(matches!(call.refusal(), Refusal::Failed(_)));
 }
 
 #[test]

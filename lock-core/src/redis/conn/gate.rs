@@ -100,8 +100,10 @@ fn judge(
         return Ok(true);
     }
     match (trust.judge(glance, *at, job.slot, now), &mut *answer) {
-        // A short lease may have run down at the gate.
-        (Verdict::Trusted { .. }, Answer::Granted(granted)) if granted.confirmation.deadline - now < now - *at => {
+        // A short lease has spent most of what it had left at the gate.
+        (Verdict::Trusted { .. }, Answer::Granted(granted))
+            if (*at..now + (now - *at)).contains(&granted.confirmation.deadline) =>
+        {
             *answer = Answer::Failed(Fault::Rerouted, Reach::Answered);
         }
         (Verdict::Trusted { starts_at, resumes_at }, confirming) => {

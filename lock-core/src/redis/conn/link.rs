@@ -217,8 +217,11 @@ async fn serve(server: Arc<Server>, mailbox: Arc<Mailbox>, lane: Lane) {
             Ok(mut session) => {
                 server.set_up();
                 let fault = poll_fn(|cx| session.poll(cx)).await;
-                server.update(|knowledge, _| knowledge.trust.on_break());
-                if !matches!(fault, Fault::Rerouted) {
+                let was_in_use = !matches!(fault, Fault::Rerouted);
+                if was_in_use || lane == Lane::Library {
+                    server.update(|knowledge, _| knowledge.trust.on_break());
+                }
+                if was_in_use {
                     shared.doubt();
                     server.set_down();
                     shared.report(address, ServerNews::Disconnected(fault.clone()));
@@ -229,6 +232,7 @@ async fn serve(server: Arc<Server>, mailbox: Arc<Mailbox>, lane: Lane) {
             Err(fault) => {
                 if server.set_down() {
                     shared.report(address, ServerNews::Disconnected(fault.clone()));
+                    server.pulse_wanted.notify_one();
                 }
                 mailbox.fail_all(&fault.at(address), shared, lane);
                 let pause = Duration::from_millis(fastrand::u64(30..70));

@@ -151,13 +151,12 @@ impl Monitor {
 
     fn count_acks(&mut self, reply: Option<Value>, wanted: u32, sent_at: Moment) -> u32 {
         let server = &self.node.server;
-        let acks = faults::read::<u32>(reply);
-        match acks {
-            Ok(_) => server.knowledge().lacks_wait = false,
-            Err(Fault::Lasting(_)) => server.note_lack_of_wait(),
-            Err(_) => {}
+        if faults::is_refusal(reply.as_ref()) {
+            server.note_lack_of_wait();
+        } else {
+            server.knowledge().lacks_wait = false;
         }
-        let acks = acks.unwrap_or(0);
+        let acks = faults::read(reply).unwrap_or(0);
         self.missed_at = (acks < wanted).then_some(sent_at);
         acks
     }
@@ -234,6 +233,8 @@ async fn pause(server: &Server, sent_at: Moment) {
         due = sent_at + PERIOD;
     }
     if may_rest(server) {
+        // It may have been put right by the time of the next call.
+        server.knowledge().fault = None;
         wanted.await;
     }
 }

@@ -85,10 +85,13 @@ impl<'a> Info<'a> {
         self.field("role").is_some_and(|role| role != "master")
     }
 
+    /// A promotion keeps the former replication id as the second.
+    pub fn is_unpromoted(self) -> bool {
+        !self.is_replica() && self.field("master_replid2").is_some_and(|id| id.bytes().all(|digit| digit == b'0'))
+    }
+
     pub fn primary(self) -> Option<PrimaryId> {
-        // A promotion keeps the former replication id as the second.
-        let is_unpromoted = self.field("master_replid2").is_some_and(|id| id.bytes().all(|digit| digit == b'0'));
-        let process = self.field("run_id").filter(|_| is_unpromoted && !self.is_replica());
+        let process = self.field("run_id").filter(|_| self.is_unpromoted());
         process.map(digest).or_else(|| Some(self.history()?.0)).map(PrimaryId)
     }
 

@@ -260,7 +260,9 @@ impl Trust {
         // The pulse was answered by now, so this errs late.
         let began = |record: &Record| Some(now - Duration::from_micros(pulse.stored.server_time - record.start?));
         let record = self.own_record().filter(|_| self.backing == Backing::Authority);
-        let primary_began = record.and_then(began).unwrap_or(now);
+        // Such a node has replaced no other: the holds that it has were migrated to it.
+        let is_addition = pulse.claim.is_some() && pulse.is_unpromoted;
+        let primary_began = if is_addition { Moment::ALWAYS } else { record.and_then(began).unwrap_or(now) };
         let reign_began = record.filter(|record| record.evictions == pulse.evictions).and_then(began).unwrap_or(now);
         self.primary_began = Some(self.primary_began.unwrap_or(now).min(primary_began));
         self.reign_began = Some(self.reign_began.unwrap_or(now).min(reign_began));

@@ -65,8 +65,8 @@ pub(super) struct Arrivals {
 impl Arrivals {
     pub fn note(&mut self, claim: &Claim, now: Moment, delay: Duration) {
         let mut arrived = claim.slots.clone();
-        // Over a longer time, a slot may have left and come back unseen.
-        let is_comparable = |(last, seen_at): &(Claim, Moment)| last.digest == claim.digest || now < *seen_at + delay;
+        // Over a longer time, a slot may have left and come back unseen. Only the record can tell.
+        let is_comparable = |(_, seen_at): &(Claim, Moment)| now < *seen_at + delay;
         if let Some((last, _)) = self.claim.replace((claim.clone(), now)).filter(is_comparable) {
             arrived.difference_with(&last.slots);
         }

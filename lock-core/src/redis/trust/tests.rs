@@ -229,7 +229,9 @@ fn a_minority_needs_a_replica_and_the_delay_until_the_majority_agrees() {
 fn a_slot_that_has_just_arrived_or_is_leaving_is_delayed_alone() {
     let mut primary = Primary { slots: Some("0-9"), ..Primary::default() };
     let mut trust = primary.client(0);
-    let _ = primary.pulse(&mut trust, 5000);
+    for now in (500..=5000).step_by(500) {
+        let _ = primary.pulse(&mut trust, now);
+    }
     primary.slots = Some("0-9 20 [5->-other] [30-<-other]");
     let _ = primary.pulse(&mut trust, 5500);
     let verdicts = [0, 20, 5, 30].map(|slot| primary.judge(&trust, slot, 5600));

@@ -35,6 +35,13 @@ pub(crate) fn is_server_wide(error: &ServerError) -> bool {
     is_read_only(error) || matches!(error.code(), "LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN" | "NOAUTH")
 }
 
+/// Whether the server does not take this command at all, in whatever words it says so.
+pub(crate) fn is_refusal(reply: Option<&Value>) -> bool {
+    // The last two are what WAIT gets from a primary that has been demoted.
+    let is_passing = |error| is_server_wide(error) || says(&text(error), &["UNBLOCKED", "with replica instances"]);
+    matches!(reply, Some(Value::ServerError(error)) if !is_passing(error))
+}
+
 fn classify(text: &str) -> Fault {
     if says(text, &["WRONGPASS", "NOAUTH", "invalid password", "without any password"]) {
         Fault::lasting(format!("the user name or password is wrong or missing: {text}"))

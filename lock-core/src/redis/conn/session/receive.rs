@@ -101,6 +101,7 @@ impl Session<'_> {
     }
 
     fn on_wait_reply(&mut self, reply: Option<Value>, need: Need, wanted: u32, events: &dyn Events, now: Stamp) {
+        let is_refused = faults::is_refusal(reply.as_ref());
         let (fault, due_by) = match faults::read::<u32>(reply) {
             Ok(acks) if acks >= wanted => {
                 self.acks.note_success();
@@ -112,7 +113,7 @@ impl Session<'_> {
                     format!("{acks} of {wanted} replicas acknowledged the write; restore them, or lower replica_acks");
                 (Fault::passing(cause), now.at)
             }
-            Err(Fault::Lasting(_)) if need == Need::Markers => {
+            Err(_) if is_refused && need == Need::Markers => {
                 self.server.note_lack_of_wait();
                 return self.stop_waiting_for_acks(events, now);
             }

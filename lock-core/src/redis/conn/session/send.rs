@@ -119,10 +119,11 @@ impl Session<'_> {
 
         let mut knowledge = self.server.knowledge();
         let Knowledge { health, trust, reliance, releases, record_key, lacks_wait, .. } = &mut *knowledge;
-        if trust.replicas() > 0 {
+        let has_replicas = trust.replicas() > 0;
+        if has_replicas {
             batch.jobs.iter().for_each(|job| releases.note(&job.request, stamp.at));
         }
-        if may_confirm || has_markers {
+        if may_confirm || has_markers || has_replicas && releases.need_pulses(stamp.at) {
             // After a rest, the pulse travels at the same time as this batch.
             reliance.demand(&self.server.pulse_wanted);
         }
