@@ -155,13 +155,13 @@ impl Trust {
             self.backing = Backing::Nobody;
         }
         if let Some(claim) = &pulse.claim {
-            self.arrivals.note(claim, now, self.delay());
+            let record = pulse.record.as_ref().filter(|record| record.subject.primary == pulse.subject.primary);
+            self.arrivals.note(claim, record.map(|record| record.slots), now, self.delay());
         }
         let mut epoch = self.epoch;
         match &pulse.record {
             Some(record) if record.subject.primary == pulse.subject.primary => {
                 self.roster.merge(&record.roster);
-                self.arrivals.settle(record.slots);
                 self.attachments.note_record(record.subject.syncs);
                 epoch = record.epoch;
             }

@@ -63,27 +63,24 @@ pub(super) struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn note(&mut self, claim: &Claim, now: Moment, delay: Duration) {
+    /// `recorded` is the digest in the reign record: of slots that a process has watched the node have for the delay.
+    pub fn note(&mut self, claim: &Claim, recorded: Option<u64>, now: Moment, delay: Duration) {
         let mut arrived = claim.slots.clone();
-        // Over a longer time, a slot may have left and come back unseen. Only the record can tell.
-        let is_comparable = |(_, seen_at): &(Claim, Moment)| now < *seen_at + delay;
+        // Over a longer time, a slot may have left and come back, and only the record may show that.
+        let is_unchanged = |last: &Claim| last.digest == claim.digest && recorded.is_none_or(|it| it == claim.digest);
+        let is_comparable = |(last, seen_at): &(Claim, Moment)| now < *seen_at + delay || is_unchanged(last);
         if let Some((last, _)) = self.claim.replace((claim.clone(), now)).filter(is_comparable) {
             arrived.difference_with(&last.slots);
         }
         self.recent.retain(|(_, arrived_at)| now < *arrived_at + delay);
-        if !arrived.is_clear() {
+        if recorded == Some(claim.digest) {
+            self.recent.clear();
+        } else if !arrived.is_clear() {
             self.recent.push((arrived, now));
         }
     }
 
-    /// Another process has watched the node have the slots with this digest for the delay.
-    pub fn settle(&mut self, digest: u64) {
-        if self.claim.as_ref().is_some_and(|(claim, _)| claim.digest == digest) {
-            self.recent.clear();
-        }
-    }
-
-    /// The digest for other processes to [`settle`](Self::settle) on, else 0.
+    /// The digest to record, else 0.
     pub fn settled(&self) -> u64 {
         self.claim.as_ref().filter(|_| self.recent.is_empty()).map_or(0, |(claim, _)| claim.digest)
     }
