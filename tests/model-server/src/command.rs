@@ -22,6 +22,12 @@ pub(crate) enum DataCommand {
     Time,
 }
 
+impl DataCommand {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Del | Self::Pexpire | Self::Pexpireat | Self::Set)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Command {
     Data(DataCommand),
@@ -30,6 +36,7 @@ pub(crate) enum Command {
     Hello,
     Info,
     Select,
+    Sentinel,
     Subscribe,
     Wait,
 }
@@ -37,7 +44,7 @@ pub(crate) enum Command {
 const ANY: usize = usize::MAX;
 
 /// The commonest come first.
-static COMMANDS: [(&str, Command, RangeInclusive<usize>); 19] = [
+static COMMANDS: [(&str, Command, RangeInclusive<usize>); 20] = [
     ("set", Command::Data(DataCommand::Set), 2..=ANY),
     ("get", Command::Data(DataCommand::Get), 1..=1),
     ("time", Command::Data(DataCommand::Time), 0..=0),
@@ -56,6 +63,7 @@ static COMMANDS: [(&str, Command, RangeInclusive<usize>); 19] = [
     ("ping", Command::Data(DataCommand::Ping), 0..=1),
     ("scan", Command::Data(DataCommand::Scan), 1..=ANY),
     ("select", Command::Select, 1..=1),
+    ("sentinel", Command::Sentinel, 1..=2),
     ("subscribe", Command::Subscribe, 1..=ANY),
 ];
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::database::Role;
 use crate::info;
 use crate::replication::Replication;
 use crate::reply::{Error, Protocol, Reply};
@@ -39,7 +40,7 @@ impl Connection {
         reply.encode(self.protocol, &mut self.output);
     }
 
-    pub fn hello(&mut self, client: ClientId, arguments: &[&[u8]]) -> Result<Reply, Error> {
+    pub fn hello(&mut self, client: ClientId, role: Role, arguments: &[&[u8]]) -> Result<Reply, Error> {
         if let [version, options @ ..] = arguments {
             let protocol = match integer(version) {
                 Ok(2) => Protocol::Resp2,
@@ -56,7 +57,7 @@ impl Connection {
             }
             self.protocol = protocol;
         }
-        Ok(info::greeting(client, self.protocol))
+        Ok(info::greeting(client, role, self.protocol))
     }
 
     pub fn select(index: &[u8]) -> Result<Reply, Error> {

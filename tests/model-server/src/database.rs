@@ -11,6 +11,20 @@ use crate::request::{integer, is};
 
 const DEFAULT_SCAN_COUNT: usize = 10;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    #[default]
+    Primary,
+    Replica,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Eviction {
+    #[default]
+    Never,
+    Allowed,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Database {
     pub now: Duration,
@@ -18,6 +32,9 @@ pub(crate) struct Database {
     pub channels: Channels,
     /// How many commands have done something that replicas are sent.
     pub writes: u64,
+    pub role: Role,
+    pub eviction: Eviction,
+    pub evicted: u64,
 }
 
 /// What an expiry's milliseconds count from.
@@ -65,6 +82,9 @@ fn invalid_expiry(command: &str) -> Error {
 impl Database {
     /// There must be as many arguments as `Command::find` asks for.
     pub fn run(&mut self, command: DataCommand, arguments: &[&[u8]]) -> Result<Reply, Error> {
+        if self.role == Role::Replica && command.writes() {
+            return Err(Error::new("READONLY You can't write against a read only replica."));
+        }
         Ok(match command {
             DataCommand::Del => Reply::count(arguments.iter().filter(|key| self.delete(key)).count()),
             DataCommand::Exists => Reply::count(arguments.iter().filter(|key| self.exists(key)).count()),
@@ -142,7 +162,7 @@ impl Database {
 
     fn publish(&mut self, channel: &[u8], message: &[u8]) -> Result<Reply, Error> {
         let receivers = self.channels.publish(channel, message)?;
-        self.writes += 1;
+        self.writes += u64::from(self.role == Role::Primary);
         Ok(Reply::count(receivers))
     }
 

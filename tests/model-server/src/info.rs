@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::ClientId;
-use crate::database::Database;
+use crate::database::{Database, Eviction, Role};
 use crate::replication::Replication;
 use crate::reply::{Protocol, Reply};
 use crate::request::is;
@@ -38,52 +38,60 @@ impl<'a> Info<'a> {
         Reply::Verbatim(texts.join("\r\n"))
     }
 
-    /// Tells a server from the one that it replaces, without randomness.
-    fn id(&self) -> String {
-        format!("{:040x}", self.started_at.as_nanos() + 1)
-    }
-
     fn server(&self) -> Vec<String> {
         vec![
             format!("redis_version:{VERSION}"),
             "redis_mode:standalone".to_owned(),
-            format!("run_id:{}", self.id()),
+            format!("run_id:{}", run_id(self.started_at)),
             format!("uptime_in_seconds:{}", self.database.now.as_secs() - self.started_at.as_secs()),
         ]
     }
 
     fn memory(&self) -> Vec<String> {
-        vec!["maxmemory:0".to_owned(), "maxmemory_policy:noeviction".to_owned()]
+        let (limit, policy) = match self.database.eviction {
+            Eviction::Never => (0, "noeviction"),
+            Eviction::Allowed => (1 << 30, "allkeys-lru"),
+        };
+        vec![format!("maxmemory:{limit}"), format!("maxmemory_policy:{policy}")]
     }
 
     fn stats(&self) -> Vec<String> {
-        vec![format!("sync_full:{}", self.replication.syncs), "sync_partial_ok:0".to_owned()]
+        vec![
+            format!("sync_full:{}", self.replication.full_syncs),
+            format!("sync_partial_ok:{}", self.replication.partial_syncs),
+            format!("evicted_keys:{}", self.database.evicted),
+        ]
     }
 
     fn replication(&self) -> Vec<String> {
-        let writes = self.database.writes;
-        let acknowledged = self.replication.acknowledged(writes).map(|writes| self.replication.offset(writes));
-        let replica = |offset| format!("slave0:ip=127.0.0.1,port=6380,state=online,offset={offset},lag=0");
-        let mut fields = vec!["role:master".to_owned(), format!("connected_slaves:{}", acknowledged.iter().len())];
-        fields.extend(acknowledged.map(replica));
+        let Self { database, replication, .. } = self;
+        let role = if database.role == Role::Primary { "master" } else { "slave" };
+        let replicas = replication.describe_replicas(database.writes, database.now);
+        let mut fields = vec![format!("role:{role}"), format!("connected_slaves:{}", replicas.len())];
+        fields.extend(replicas);
         fields.extend([
-            format!("master_replid:{}", self.id()),
-            format!("master_replid2:{:040}", 0),
-            format!("master_repl_offset:{}", self.replication.offset(writes)),
-            format!("repl_backlog_active:{}", u8::from(self.replication.has_backlog())),
+            format!("master_replid:{}", replication.id),
+            format!("master_replid2:{:0>40}", replication.former.as_ref().map_or("", |former| &former.id)),
+            format!("master_repl_offset:{}", replication.offset(database.writes)),
+            format!("repl_backlog_active:{}", u8::from(replication.has_backlog)),
         ]);
         fields
     }
 }
 
-pub(crate) fn greeting(client: ClientId, protocol: Protocol) -> Reply {
+/// Tells a server from any that started at another time, without randomness.
+pub(crate) fn run_id(started_at: Duration) -> String {
+    format!("{:040x}", started_at.as_nanos() + 1)
+}
+
+pub(crate) fn greeting(client: ClientId, role: Role, protocol: Protocol) -> Reply {
     let fields = [
         ("server", Reply::bulk("redis")),
         ("version", Reply::bulk(VERSION)),
         ("proto", Reply::Integer(if protocol == Protocol::Resp3 { 3 } else { 2 })),
         ("id", Reply::Integer(client.0.cast_signed())),
         ("mode", Reply::bulk("standalone")),
-        ("role", Reply::bulk("master")),
+        ("role", Reply::bulk(if role == Role::Primary { "master" } else { "replica" })),
         ("modules", Reply::Array(Vec::new())),
     ];
     Reply::Map(fields.into_iter().flat_map(|(name, value)| [Reply::bulk(name), value]).collect())

@@ -14,7 +14,7 @@ pub struct Entry {
     pub expires_at: Option<Duration>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Stored {
     pub value: Vec<u8>,
     pub expires_at: Option<i64>,
@@ -29,7 +29,7 @@ impl Stored {
 }
 
 /// An expired key is only hidden, until it is written again.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Keyspace {
     keys: BTreeMap<Vec<u8>, Stored>,
     last_position: u64,

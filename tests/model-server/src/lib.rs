@@ -1,6 +1,6 @@
 //! A small Redis for simulations: bytes and a time go in, bytes come out, and nothing else has any effect.
 //!
-//! It has the commands that a locker sends to a standalone server, and runs scripts in a real Lua 5.1.
+//! It has the commands that a locker sends outside a cluster, and runs scripts in a real Lua 5.1.
 //! Where versions of Redis differ it follows 7.0, except that a WAIT covers only its own connection's
 //! writes, as from 7.2. All values are strings, any login is accepted, and all databases are the same one.
 //!
@@ -25,9 +25,16 @@ mod replication;
 mod reply;
 mod request;
 mod script;
+mod sentinel;
 mod server;
 
 pub use connection::ClientId;
 pub use keyspace::Entry;
-pub use replication::Replica;
+pub use replication::{Position, Replica, Snapshot};
+pub use sentinel::View;
 pub use server::Server;
+
+/// The port of every data node.
+pub const PORT: u16 = 6379;
+/// The port of every Sentinel.
+pub const SENTINEL_PORT: u16 = 26379;

@@ -101,11 +101,11 @@ fn info_follows_the_replica() {
         (fields.map(|field| info.get::<u64>(field).unwrap()), acknowledged)
     };
     assert_eq!(write_and_look(Replica::None), ([0, 0, 0, 0], None));
-    assert_eq!(write_and_look(Replica::Acknowledging), ([1, 1, 1, 2], Some(2)));
-    assert_eq!(write_and_look(Replica::Stopped), ([1, 1, 1, 3], Some(2)));
-    assert_eq!(write_and_look(Replica::Stopped), ([1, 1, 1, 4], Some(2)));
-    assert_eq!(write_and_look(Replica::None), ([0, 1, 1, 5], None));
-    assert_eq!(write_and_look(Replica::Acknowledging), ([1, 2, 1, 6], Some(6)));
+    assert_eq!(write_and_look(Replica::Acknowledging), ([1, 1, 1, 3], Some(3)));
+    assert_eq!(write_and_look(Replica::Stopped), ([1, 1, 1, 4], Some(3)));
+    assert_eq!(write_and_look(Replica::Stopped), ([1, 1, 1, 5], Some(3)));
+    assert_eq!(write_and_look(Replica::None), ([0, 1, 1, 6], None));
+    assert_eq!(write_and_look(Replica::Acknowledging), ([1, 2, 1, 7], Some(7)));
 }
 
 #[test]

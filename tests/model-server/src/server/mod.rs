@@ -1,22 +1,24 @@
 //! Running each client's commands in order, and handing out what they produce.
 
+mod deployment;
+
 use std::collections::BTreeMap;
 use std::mem::take;
 use std::time::Duration;
 
 use crate::channels::Access;
-use crate::command::Command;
+use crate::command::{Command, Mismatch};
 use crate::connection::{Connection, State};
-use crate::database::Database;
-use crate::info::Info;
+use crate::database::{Database, Role};
+use crate::info::{Info, run_id};
 use crate::keyspace::millis;
 use crate::replication::Replication;
 use crate::reply::{Error, Reply};
 use crate::request::{Unreadable, split_command};
 use crate::script::Scripts;
-use crate::{ClientId, Entry, Replica};
+use crate::{ClientId, Entry, Replica, View};
 
-/// A standalone Redis that does only what it is called to do. Every `now` is Unix time, and never goes back.
+/// A Redis that does only what it is called to do. Every `now` is Unix time, and never goes back.
 #[derive(Debug)]
 pub struct Server {
     started_at: Duration,
@@ -25,6 +27,8 @@ pub struct Server {
     scripts: Scripts,
     connections: BTreeMap<ClientId, Connection>,
     last_client: ClientId,
+    /// Only a Sentinel has one.
+    view: Option<View>,
 }
 
 impl Server {
@@ -33,10 +37,11 @@ impl Server {
         Self {
             started_at: now,
             database: Database { now, ..Database::default() },
-            replication: Replication::default(),
+            replication: Replication::new(run_id(now)),
             scripts: Scripts::default(),
             connections: BTreeMap::new(),
             last_client: ClientId(0),
+            view: None,
         }
     }
 
@@ -92,7 +97,7 @@ impl Server {
     /// Advances to `now`, then changes what INFO and WAIT show. A WAIT that this satisfies is due at once.
     pub fn set_replica(&mut self, replica: Replica, now: Duration) {
         self.advance(now);
-        self.replication.set(replica, self.database.writes);
+        self.replication.set_built_in(replica, self.database.writes, now);
     }
 
     /// While it is not allowed, SUBSCRIBE and PUBLISH answer NOPERM. Subscriptions stay.
@@ -165,15 +170,22 @@ impl Server {
         command: Command,
         arguments: &[&[u8]],
     ) -> Result<Option<Reply>, Error> {
-        let Self { started_at, database, replication, scripts, .. } = self;
+        let Self { started_at, database, replication, scripts, view, .. } = self;
         match command {
             Command::Data(command) => database.run(command, arguments).map(Some),
             Command::Eval => scripts.eval(arguments, database).map(Some),
             Command::Evalsha => scripts.evalsha(arguments, database).map(Some),
-            Command::Hello => connection.hello(client, arguments).map(Some),
+            Command::Hello => connection.hello(client, database.role, arguments).map(Some),
             Command::Info => Ok(Some(Info { started_at: *started_at, database, replication }.reply(arguments))),
             Command::Select => Connection::select(arguments[0]).map(Some),
+            Command::Sentinel => match view {
+                Some(view) => view.answer(arguments[0]).map(Some),
+                None => Err(Mismatch::Unknown.for_client(b"SENTINEL", arguments)),
+            },
             Command::Subscribe => database.channels.subscribe(client, arguments).map(|()| None),
+            Command::Wait if database.role == Role::Replica => {
+                Err(Error::new("ERR WAIT cannot be used with replica instances."))
+            }
             Command::Wait => connection.start_wait(arguments[0], arguments[1], database.now).map(|()| None),
         }
     }
