@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use lock_checker::event::{Outcome, Style};
 
+use crate::check::Limit;
 use crate::fault::FaultKind;
 use crate::history::{Call, History};
-use crate::scenario::{self, Scenario, Twist};
+use crate::scenario::{self, Access, DEPLOYMENT_FAULTS, Family, Incident, Scenario, Twist};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
@@ -17,6 +18,9 @@ pub enum Feature {
     Returned(Returned),
     /// A key went from one call of a process to the next with no new grant.
     Turn,
+    Access(Access),
+    Incident(Incident),
+    Limit(Limit),
 }
 
 /// The outcomes that a correct library gives, without their data.
@@ -59,12 +63,21 @@ impl Returned {
     }
 }
 
-pub fn all() -> impl Iterator<Item = Feature> {
-    (scenario::styles().into_iter().map(Feature::Body))
-        .chain(FaultKind::ALL.map(Feature::Fault))
-        .chain(Twist::ALL.map(Feature::Twist))
-        .chain(Returned::ALL.map(Feature::Returned))
-        .chain([Feature::NoFault, Feature::Turn])
+pub fn all(family: Family) -> Vec<Feature> {
+    match family {
+        Family::Server => (scenario::styles().into_iter().map(Feature::Body))
+            .chain(FaultKind::ALL.map(Feature::Fault))
+            .chain(Twist::ALL.map(Feature::Twist))
+            .chain(Returned::ALL.map(Feature::Returned))
+            .chain([Feature::NoFault, Feature::Turn])
+            .collect(),
+        Family::Deployment => (Access::ALL.map(Feature::Access).into_iter())
+            .chain(Incident::ALL.map(Feature::Incident))
+            .chain(DEPLOYMENT_FAULTS.map(Feature::Fault))
+            .chain([Returned::Ok, Returned::Busy, Returned::Unavailable, Returned::Lost].map(Feature::Returned))
+            .chain(Limit::ALL.map(Feature::Limit))
+            .collect(),
+    }
 }
 
 pub fn of(scenario: &Scenario, history: &History) -> BTreeSet<Feature> {
@@ -72,6 +85,8 @@ pub fn of(scenario: &Scenario, history: &History) -> BTreeSet<Feature> {
     if features.is_empty() {
         features.insert(Feature::NoFault);
     }
+    features.extend(scenario.deployment.as_ref().map(|deployment| Feature::Access(deployment.access)));
+    features.extend(history.incidents.iter().copied().map(Feature::Incident));
     let tokens: BTreeSet<_> = history.calls.iter().filter_map(|call| call.token).collect();
     for call in &history.calls {
         let happened = [

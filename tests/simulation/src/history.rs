@@ -9,7 +9,9 @@ use lock_checker::key::Key;
 use lock_workload::Plan;
 
 use crate::fault::{Fault, FaultKind};
+use crate::mishap::Mishap;
 use crate::record::LockState;
+use crate::scenario::Incident;
 use crate::world::{Owner, Scope, TaskId, World};
 
 #[derive(Default)]
@@ -23,6 +25,8 @@ pub struct History {
     /// Each state that the server had for a key, and from when.
     pub locks: BTreeMap<Key, Vec<(Time, LockState)>>,
     pub revokes: Vec<Revoke>,
+    pub incidents: Vec<Incident>,
+    pub mishaps: Vec<(Mishap, Span)>,
 }
 
 /// What has not happened is at `Time::MAX`.
@@ -47,8 +51,8 @@ pub struct Process {
     pub life: Span,
     /// When `Locker::shutdown` was called, and with what grace.
     pub shutdown: Option<(Time, Duration)>,
-    /// To its sockets.
-    pub writes: u32,
+    /// When it wrote to its sockets.
+    pub writes: Vec<Time>,
 }
 
 pub struct Revoke {

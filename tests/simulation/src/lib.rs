@@ -1,4 +1,4 @@
-//! Several processes run the real library against a model server, on simulated time and under seeded
+//! Several processes run the real library against model servers, on simulated time and under seeded
 //! faults. `docs/simulation.md` describes the method.
 
 mod cast;
@@ -6,6 +6,7 @@ mod check;
 mod coverage;
 mod fault;
 mod history;
+mod mishap;
 mod record;
 mod run;
 mod scenario;
@@ -15,4 +16,5 @@ mod world;
 
 pub use crate::check::{Breach, Finding};
 pub use crate::run::Run;
+pub use crate::scenario::Family;
 pub use crate::sweep::{OnFailure, Tally, sweep};

@@ -4,11 +4,14 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use lock_simulation::{OnFailure, Run, sweep};
+use lock_simulation::{Family, OnFailure, Run, sweep};
 
 /// Runs the library on simulated time under seeded faults, and checks what it does.
 #[derive(Parser)]
 struct Options {
+    /// Which kind of seed
+    #[arg(long, default_value = "server")]
+    family: Family,
     /// Runs only this seed, and prints its whole trace
     #[arg(long, conflicts_with_all = ["seeds", "from", "on_failure"])]
     seed: Option<u64>,
@@ -24,14 +27,14 @@ struct Options {
 }
 
 fn main() -> ExitCode {
-    let Options { seed, seeds, from, on_failure } = Options::parse();
+    let Options { family, seed, seeds, from, on_failure } = Options::parse();
     let (text, failure) = match seed {
         Some(seed) => {
-            let run = Run::traced(seed);
+            let run = Run::traced(family, seed);
             (run.trace(), run.failure())
         }
         None => {
-            let tally = sweep(from..from.saturating_add(seeds), on_failure);
+            let tally = sweep(family, from..from.saturating_add(seeds), on_failure);
             let lines = tally.coverage().map(|(feature, seeds)| format!("{seeds:7} seeds reached {feature}\n"));
             (lines.collect(), tally.failure())
         }

@@ -10,9 +10,9 @@ use lock_checker::check::{Anomaly, Span};
 use lock_checker::event::{ONCE_WINDOW, Time};
 
 use crate::cast::Ending;
-use crate::check::{Breach, Finding, check};
+use crate::check::{Breach, Finding, Verdict, check};
 use crate::coverage::{self, Feature};
-use crate::scenario::{LONGEST_TTL, Scenario};
+use crate::scenario::{Family, Scenario};
 use crate::trace::{Line, Trace};
 use crate::world::World;
 
@@ -24,6 +24,8 @@ const FINDINGS_SHOWN: usize = 8;
 
 /// What a seed gave.
 pub struct Run {
+    /// Its family.
+    pub family: Family,
     /// The seed.
     pub seed: u64,
     /// The gravest first. Empty if the seed passed.
@@ -35,31 +37,32 @@ pub struct Run {
 
 impl Run {
     /// Runs a seed without keeping its trace.
-    pub fn quiet(seed: u64) -> Self {
-        Self::new(seed, Trace::Off)
+    pub fn quiet(family: Family, seed: u64) -> Self {
+        Self::new(family, seed, Trace::Off)
     }
 
     /// Runs a seed and keeps its trace.
-    pub fn traced(seed: u64) -> Self {
-        Self::new(seed, Trace::On(Default::default()))
+    pub fn traced(family: Family, seed: u64) -> Self {
+        Self::new(family, seed, Trace::On(Default::default()))
     }
 
-    fn new(seed: u64, trace: Trace) -> Self {
+    fn new(family: Family, seed: u64, trace: Trace) -> Self {
         let mut random = Rng::with_seed(seed);
         // For the library's jitter.
         fastrand::seed(random.u64(..));
-        let world = World::begin(Scenario::new(&mut random), trace, random);
+        let world = World::begin(Scenario::new(family, &mut random), trace, random);
         let played = catch_unwind(AssertUnwindSafe(|| play(&world)));
-        let mut findings = played.unwrap_or_else(|panic| {
+        let Verdict { mut findings, limits } = played.unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            vec![at_the_end(&world, Breach::Panic, text.unwrap_or_default().to_owned())]
+            only(at_the_end(&world, Breach::Panic, text.unwrap_or_default().to_owned()))
         });
         findings.sort_by_key(|finding| (finding.breach, finding.span.from));
-        let features = coverage::of(&world.scenario, &world.history.borrow());
+        let mut features = coverage::of(&world.scenario, &world.history.borrow());
+        features.extend(limits.into_iter().map(Feature::Limit));
         let lines = world.trace.take();
         world.dismiss();
         world.end();
-        Self { seed, findings, features, scenario: format!("{:?}", world.scenario), lines }
+        Self { family, seed, findings, features, scenario: format!("{:?}", world.scenario), lines }
     }
 
     /// The scenario, and every line of the trace.
@@ -70,7 +73,8 @@ impl Run {
     /// What it found and how to see that again, unless it passed.
     pub fn failure(&self) -> Option<String> {
         let findings: String = self.findings.iter().take(FINDINGS_SHOWN).map(|it| format!("  {it}\n")).collect();
-        let command = format!("cargo run -p lock-simulation -- --seed {}", self.seed);
+        let family = format!("{:?}", self.family).to_lowercase();
+        let command = format!("cargo run -p lock-simulation -- --family {family} --seed {}", self.seed);
         (!findings.is_empty()).then(|| format!("Seed {} FAILED.\n{findings}For its whole trace: {command}", self.seed))
     }
 
@@ -109,7 +113,11 @@ fn at_the_end(world: &World, breach: Breach, text: String) -> Finding {
     Finding { breach, span: Span { from: now, until: now }, text }
 }
 
-fn play(world: &World) -> Vec<Finding> {
+fn only(finding: Finding) -> Verdict {
+    Verdict { findings: vec![finding], ..Verdict::default() }
+}
+
+fn play(world: &World) -> Verdict {
     let ending = world.play();
     let history = world.history.borrow();
     let mut findings = match ending {
@@ -119,16 +127,17 @@ fn play(world: &World) -> Vec<Finding> {
         Ending::Hung => {
             let hung = history.calls.iter().filter(|call| call.returned == Time::MAX);
             let stuck = hung.min_by_key(|call| (call.body().is_none(), call.called));
-            let Some(call) = stuck else { return vec![at_the_end(world, Breach::Hang, "an operator hung".to_owned())] };
+            let Some(call) = stuck else { return only(at_the_end(world, Breach::Hang, "an operator hung".to_owned())) };
             let span = Span { from: call.writes.last().copied().unwrap_or(call.called), until: world.timers.now() };
             let stage = if call.body().is_some() { "after its body had started" } else { "while it waited" };
-            return vec![Finding { breach: Breach::Hang, span, text: format!("call {:?} hung {stage}", call.id) }];
+            return only(Finding { breach: Breach::Hang, span, text: format!("call {:?} hung {stage}", call.id) });
         }
     };
-    let lasting = world.network.borrow_mut().server.lasting(LONGEST_TTL + ONCE_WINDOW);
+    let lasting = world.network.borrow_mut().fleet.lasting(world.scenario.longest_ttl() + ONCE_WINDOW);
     if !lasting.is_empty() {
         findings.push(at_the_end(world, Breach::Safety(Anomaly::LockLeftBehind), format!("{lasting:?}")));
     }
-    findings.extend(check(&world.scenario, &history));
-    findings
+    let mut verdict = check(&world.scenario, &history);
+    verdict.findings.extend(findings);
+    verdict
 }

@@ -9,6 +9,7 @@ use std::thread;
 use crate::check::Breach;
 use crate::coverage::{self, Feature};
 use crate::run::Run;
+use crate::scenario::Family;
 
 const SEEDS_SHOWN: usize = 12;
 
@@ -24,19 +25,20 @@ pub enum OnFailure {
 /// What the seeds of a sweep gave.
 #[derive(Default)]
 pub struct Tally {
+    family: Family,
     failures: BTreeMap<Breach, BTreeSet<u64>>,
     /// How many seeds reached each.
     features: BTreeMap<Feature, u64>,
 }
 
 /// Runs the seeds.
-pub fn sweep(seeds: Range<u64>, on_failure: OnFailure) -> Tally {
-    let shared = Mutex::new((seeds, Tally::default()));
+pub fn sweep(family: Family, seeds: Range<u64>, on_failure: OnFailure) -> Tally {
+    let shared = Mutex::new((seeds, Tally { family, ..Tally::default() }));
     let lock = || shared.lock().expect("no thread panics with the tally");
     let next_seed = || lock().0.next();
     let work = || {
         while let Some(seed) = next_seed() {
-            let run = Run::quiet(seed);
+            let run = Run::quiet(family, seed);
             let (remaining, tally) = &mut *lock();
             tally.add(&run);
             if on_failure == OnFailure::Stop && !run.findings.is_empty() {
@@ -65,7 +67,7 @@ impl Tally {
     /// The first seed that failed with part of its trace, and the seeds that broke each rule.
     pub fn failure(&self) -> Option<String> {
         let failed: BTreeSet<_> = self.failures.values().flatten().collect();
-        let run = Run::traced(**failed.first()?);
+        let run = Run::traced(self.family, **failed.first()?);
         let mut text = format!("{}\n{}\n\nSeeds that failed: {}", run.excerpt(), run.failure()?, failed.len());
         for (breach, seeds) in &self.failures {
             let first: Vec<_> = seeds.iter().take(SEEDS_SHOWN).collect();
@@ -76,6 +78,8 @@ impl Tally {
 
     /// Each style, fault and outcome, with the number of seeds that reached it.
     pub fn coverage(&self) -> impl Iterator<Item = (String, u64)> {
-        coverage::all().map(|feature| (format!("{feature:?}"), self.features.get(&feature).copied().unwrap_or(0)))
+        coverage::all(self.family)
+            .into_iter()
+            .map(|feature| (format!("{feature:?}"), self.features.get(&feature).copied().unwrap_or(0)))
     }
 }

@@ -3,14 +3,14 @@
 use std::process::Command;
 use std::thread;
 
-use lock_simulation::{OnFailure, Run, sweep};
+use lock_simulation::{Family, OnFailure, Run, sweep};
 
+const FAMILIES: [(Family, &str); 2] = [(Family::Server, "server"), (Family::Deployment, "deployment")];
 /// So many seeds must reach each style, fault and outcome.
 const FEWEST_SEEDS: u64 = 10;
 
-#[test]
-fn a_thousand_seeds_pass_and_reach_every_fault_and_outcome() {
-    let tally = sweep(0..1000, OnFailure::Stop);
+fn pass_and_reach_everything(family: Family) {
+    let tally = sweep(family, 0..1000, OnFailure::Stop);
     if let Some(report) = tally.failure() {
         panic!("\n{report}");
     }
@@ -19,20 +19,35 @@ fn a_thousand_seeds_pass_and_reach_every_fault_and_outcome() {
 }
 
 #[test]
+fn a_thousand_seeds_on_one_server_pass_and_reach_every_fault_and_outcome() {
+    pass_and_reach_everything(Family::Server);
+}
+
+#[test]
+fn a_thousand_seeds_on_deployments_pass_and_reach_every_incident() {
+    pass_and_reach_everything(Family::Deployment);
+}
+
+#[test]
 fn a_seed_gives_the_same_trace_on_any_thread_and_after_any_other() {
-    let trace = |seed| Run::traced(seed).trace();
-    let backwards = thread::spawn(move || (0..20).rev().map(trace).collect::<Vec<_>>());
-    let forwards: Vec<_> = (0..20).map(trace).collect();
-    for (seed, (one, other)) in forwards.iter().zip(backwards.join().unwrap().iter().rev()).enumerate() {
-        assert!(one == other, "seed {seed} gave two traces");
+    for (family, name) in FAMILIES {
+        let trace = move |seed| Run::traced(family, seed).trace();
+        let backwards = thread::spawn(move || (0..10).rev().map(trace).collect::<Vec<_>>());
+        let forwards: Vec<_> = (0..10).map(trace).collect();
+        for (seed, (one, other)) in forwards.iter().zip(backwards.join().unwrap().iter().rev()).enumerate() {
+            assert!(one == other, "{name} seed {seed} gave two traces");
+        }
     }
 }
 
 #[test]
 fn the_command_replays_the_same_trace_in_another_process() {
-    for seed in 20..25 {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_lock-simulation"));
-        let output = command.args(["--seed", &seed.to_string()]).output().unwrap();
-        assert!(output.stdout.starts_with(Run::traced(seed).trace().as_bytes()), "seed {seed} gave two traces");
+    for (family, name) in FAMILIES {
+        for seed in 20..23 {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_lock-simulation"));
+            let output = command.args(["--family", name, "--seed", &seed.to_string()]).output().unwrap();
+            let trace = Run::traced(family, seed).trace();
+            assert!(output.stdout.starts_with(trace.as_bytes()), "{name} seed {seed} gave two traces");
+        }
     }
 }

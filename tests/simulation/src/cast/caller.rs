@@ -10,10 +10,10 @@ use fastrand::Rng;
 use futures_util::future::select;
 use lock_checker::event::Worker;
 use lock_core::Locker;
-use lock_workload::Call;
+use lock_workload::{Call, Plan};
 
 use super::host::Scribe;
-use crate::scenario::{Twist, pick};
+use crate::scenario::{Scenario, Twist, pick};
 use crate::world::{sleep, world};
 
 /// When a caller stops caring for its call.
@@ -38,7 +38,7 @@ impl Patience {
     }
 }
 
-pub async fn keep_calling(worker: Worker, locker: Locker, mut random: Rng) {
+pub async fn keep_calling(worker: Worker, locker: Locker, plan: fn(&Scenario, &mut Rng) -> Plan, mut random: Rng) {
     let world = world();
     let scenario = &world.scenario;
     let scribe = Arc::new(Scribe(worker));
@@ -48,7 +48,7 @@ pub async fn keep_calling(worker: Worker, locker: Locker, mut random: Rng) {
             return;
         }
         let patience = if scenario.has(Twist::DroppedCalls) { Patience::pick(&mut random) } else { Patience::Endless };
-        let mut plan = scenario.plan(&mut random);
+        let mut plan = plan(scenario, &mut random);
         if let Patience::Polls(polls) = patience {
             plan.polls = polls;
         }

@@ -99,7 +99,7 @@ async fn strike(world: &World, kind: FaultKind, victim: Worker, random: &mut Rng
         }
         FaultKind::FlushScripts => {
             let _fault = begin(victim);
-            world.network.borrow_mut().server.flush_scripts();
+            world.network.borrow_mut().lone_server().flush_scripts();
         }
         FaultKind::StopReplica => stop_replica(world, victim, pick(&[length, LONGEST_REPLICA_STOP], random)).await,
         FaultKind::FreezeTask => {
@@ -152,7 +152,7 @@ async fn obstruct(world: &World, victims: &[Worker], obstacle: Obstacle, length:
     victims.iter().for_each(|&victim| world.network.borrow_mut().clear(victim, obstacle));
 }
 
-async fn freeze(world: &World, kind: FaultKind, victim: Worker, scope: Scope, length: Duration) {
+pub async fn freeze(world: &World, kind: FaultKind, victim: Worker, scope: Scope, length: Duration) {
     let _fault = world.begin_fault(kind, victim, Some(scope));
     world.executor.freeze(scope);
     sleep(length).await;
@@ -166,7 +166,7 @@ async fn stop_replica(world: &World, victim: Worker, length: Duration) {
     }
     let set = |replica| {
         let mut network = world.network.borrow_mut();
-        network.server.set_replica(replica);
+        network.lone_server().set_replica(replica);
         network.stir();
     };
     let _fault = world.begin_fault(FaultKind::StopReplica, victim, None);

@@ -1,6 +1,7 @@
 //! Who acts in a run: the processes with their callers, and whoever causes the faults.
 
 mod caller;
+mod deployment;
 mod deschedule;
 mod faults;
 mod host;
@@ -14,14 +15,15 @@ use std::time::Duration;
 use lock_checker::event::Time;
 use lock_core::Locker;
 
+use self::deployment::Director;
 pub use self::deschedule::maybe_deschedule;
-use crate::scenario::{LONGEST_TTL, Twist};
+use crate::scenario::Twist;
 use crate::world::{Network, Owner, World};
 
 /// Beyond every wait that the checks allow, so a run in which nothing happens for this long has hung.
 const PATIENCE: Duration = Duration::from_secs(12);
-/// A dropped locker repeats a clean-up for a ttl, and its monitor looks once a second.
-const WIND_DOWN: Duration = LONGEST_TTL.saturating_add(Duration::from_secs(2));
+/// A dropped locker repeats a clean-up for a ttl, and may take this much longer to notice that it is done.
+const WIND_DOWN: Duration = Duration::from_secs(2);
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
 /// What the actors share.
@@ -33,6 +35,8 @@ pub struct Cast {
     is_descheduled: Cell<bool>,
     /// When a caller last got the processor back.
     rescheduled_at: Cell<Option<Time>>,
+    /// A deployment's incidents are over.
+    is_closed: Cell<bool>,
 }
 
 /// How a run ended.
@@ -45,15 +49,19 @@ pub enum Ending {
 }
 
 impl World {
+    fn is_within_length(&self) -> bool {
+        self.timers.now() < self.scenario.length && !self.cast.is_closed.get()
+    }
+
     /// Whether more calls may begin.
     fn is_open(&self) -> bool {
-        self.timers.now() < self.scenario.length && self.history.borrow().calls.len() < self.scenario.calls as usize
+        self.is_within_length() && self.history.borrow().calls.len() < self.scenario.calls as usize
     }
 
     /// Whether more faults and revokes may begin.
     fn is_stormy(&self) -> bool {
         let has_calls = || self.history.borrow().calls.iter().any(|call| call.returned == Time::MAX);
-        self.is_open() || self.timers.now() < self.scenario.length && has_calls()
+        self.is_open() || self.is_within_length() && has_calls()
     }
 
     fn run_for(&self, time: Duration) {
@@ -65,6 +73,9 @@ impl World {
 
     pub fn play(&self) -> Ending {
         self.executor.spawn(Owner::Stage, Network::carry());
+        if self.scenario.deployment.is_some() {
+            Director::start();
+        }
         (0..self.scenario.processes).for_each(|_| process::start(self));
         for _ in 0..self.scenario.faults.len().min(2) {
             self.executor.spawn(Owner::Stage, faults::keep_striking());
@@ -77,7 +88,8 @@ impl World {
         let actors = || self.executor.living().into_iter().skip(1).map(|(_, owner)| owner);
         while actors().any(|owner| !matches!(owner, Owner::Background(..))) {
             let last_event = self.history.borrow().records.last().map_or(Time::ZERO, |record| record.at);
-            if last_event + PATIENCE < self.timers.now() {
+            let last_mishap = self.history.borrow().mishaps.iter().map(|(_, span)| span.from).max();
+            if last_event.max(last_mishap.unwrap_or_default()) + PATIENCE < self.timers.now() {
                 return Ending::Hung;
             }
             self.run_for(LOOK_PERIOD);
@@ -85,7 +97,7 @@ impl World {
 
         self.say(|| "every locker is dropped".to_owned());
         drop(self.cast.lockers.take());
-        let latest = self.timers.now() + WIND_DOWN;
+        let latest = self.timers.now() + self.scenario.longest_ttl() + WIND_DOWN;
         loop {
             self.run_for(LOOK_PERIOD);
             let tasks: Vec<_> = actors().collect();

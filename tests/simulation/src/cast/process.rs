@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fastrand::Rng;
 use lock_checker::check::Span;
 use lock_checker::event::{Time, Worker};
 use lock_core::__simulation::{self, Executor as Thread};
 use lock_core::Locker;
+use lock_workload::Plan;
 
 use super::caller::keep_calling;
 use crate::fault::FaultKind;
 use crate::history::Process;
-use crate::scenario::Twist;
+use crate::scenario::{Scenario, Twist};
 use crate::world::{Machine, Owner, Scope, World, sleep, world};
 
 const LOOK_PERIOD: Duration = Duration::from_millis(1);
@@ -19,11 +21,8 @@ const LOOK_PERIOD: Duration = Duration::from_millis(1);
 pub fn start(world: &World) {
     let worker = Worker(world.history.borrow().processes.len() as u8);
     let life = Span { from: world.timers.now(), until: Time::MAX };
-    world.history.borrow_mut().processes.push(Process { life, shutdown: None, writes: 0 });
-    let url = match world.scenario.has_replica() {
-        true => format!("redis://sim?replica_acks={}", u8::from(world.scenario.needs_replica(worker))),
-        false => "redis://sim".to_owned(),
-    };
+    world.history.borrow_mut().processes.push(Process { life, shutdown: None, writes: Vec::new() });
+    let url = world.scenario.url(worker);
     world.say(|| format!("p{}       starts on {url}", worker.0));
     let machine = Arc::new(world.random(|random| Machine::new(worker, random)));
     let locker = __simulation::start(Locker::builder(url), machine.clone(), machine).expect("the URL is valid");
@@ -38,10 +37,17 @@ pub fn locker(world: &World, worker: Worker) -> Locker {
 pub fn start_callers(world: &World, worker: Worker) {
     let (in_first, in_others) = world.scenario.callers;
     for _ in 0..if worker.0 == 0 { in_first } else { in_others } {
-        let has_runtime = !world.scenario.has(Twist::NoRuntime) || world.random(|random| random.bool());
-        let calling = keep_calling(worker, locker(world, worker), world.random(|random| random.fork()));
-        world.executor.spawn(Owner::Caller(worker, has_runtime.then_some(Thread::Simulated)), calling);
+        start_caller(world, worker, Scenario::plan);
     }
+    if world.scenario.deployment.as_ref().is_some_and(|deployment| worker.0 < deployment.probers) {
+        start_caller(world, worker, Scenario::probe);
+    }
+}
+
+fn start_caller(world: &World, worker: Worker, plan: fn(&Scenario, &mut Rng) -> Plan) {
+    let has_runtime = !world.scenario.has(Twist::NoRuntime) || world.random(|random| random.bool());
+    let calling = keep_calling(worker, locker(world, worker), plan, world.random(|random| random.fork()));
+    world.executor.spawn(Owner::Caller(worker, has_runtime.then_some(Thread::Simulated)), calling);
 }
 
 /// What it had sent may still arrive. Nothing that its destructors do is seen.

@@ -24,6 +24,14 @@ pub const ABSENT_WAITERS: Duration = Duration::from_secs(1);
 pub const UNACKNOWLEDGED_GRANT: Duration = Duration::from_secs(2);
 /// A shutdown returns this long after its grace period at the latest.
 pub const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
+/// A body runs for no longer after its process has last seen its server to be the primary.
+pub const FRESH: Duration = Duration::from_millis(1500);
+/// From when the authority names a primary that can be reached, until calls succeed on it.
+pub const RECOVERY: Duration = Duration::from_millis(2500);
+/// A missing replica delays a call or a body by no more.
+pub const REPLICA_DELAY: Duration = Duration::from_secs(2);
+/// A process is silent this long after its last call.
+pub const SETTLING: Duration = Duration::from_secs(1);
 pub const TURN: Duration = Duration::from_millis(20);
 pub const TURN_CALLS: usize = 64;
 

@@ -42,8 +42,9 @@ impl Judge<'_> {
             + self.outages(worker).map(|fault| for_outage(fault.span)).sum::<f64>()
             + WRITES_FOR_A_CALL_OR_FAULT
             + WRITES_A_SECOND_FOR_A_PROCESS * length(life).as_secs_f64();
-        if f64::from(process.writes) > most {
-            self.found(Breach::Wasteful, life, format!("p{} wrote to its sockets {} times", worker.0, process.writes));
+        let writes = process.writes.len();
+        if writes as f64 > most {
+            self.found(Breach::Wasteful, life, format!("p{} wrote to its sockets {writes} times", worker.0));
         }
     }
 

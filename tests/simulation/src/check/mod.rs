@@ -4,6 +4,7 @@
 
 mod bounds;
 mod cost;
+mod deployment;
 mod disturbance;
 mod occupancy;
 mod order;
@@ -13,10 +14,13 @@ mod revokes;
 mod safety;
 mod spans;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lock_checker::check::{Anomaly, Span};
 
+pub use self::deployment::Limit;
 use crate::history::{Call, History};
 use crate::scenario::Scenario;
 
@@ -35,6 +39,8 @@ pub enum Breach {
     IdleHold,
     /// A call waited for a key that it could have had.
     IdleWait,
+    /// A call for a free key did not succeed soon after the last obstacle had gone.
+    SlowRecovery,
     /// A process that found no replica kept the key, which others may need no replica for.
     KeptFromRival,
     /// A body was not polled under a good lease.
@@ -66,29 +72,39 @@ pub struct Finding {
     pub text: String,
 }
 
+#[derive(Default)]
+pub struct Verdict {
+    pub findings: Vec<Finding>,
+    pub limits: BTreeSet<Limit>,
+}
+
 struct Judge<'a> {
     scenario: &'a Scenario,
     history: &'a History,
     /// A few round trips.
     prompt: Duration,
-    findings: std::cell::RefCell<Vec<Finding>>,
+    verdict: RefCell<Verdict>,
 }
 
-pub fn check(scenario: &Scenario, history: &History) -> Vec<Finding> {
+pub fn check(scenario: &Scenario, history: &History) -> Verdict {
     let prompt = scenario.round_trip * bounds::FEW_ROUND_TRIPS + bounds::ROUNDING;
-    let judge = Judge { scenario, history, prompt, findings: Default::default() };
+    let judge = Judge { scenario, history, prompt, verdict: RefCell::default() };
+    if scenario.deployment.is_some() {
+        judge.check_deployment();
+        return judge.verdict.take();
+    }
     judge.check_safety();
     judge.check_progress();
     judge.check_outcomes();
     judge.check_orders_to_stop();
     judge.check_order();
     judge.check_cost();
-    judge.findings.take()
+    judge.verdict.take()
 }
 
 impl Judge<'_> {
     fn found(&self, breach: Breach, span: Span, text: String) {
-        self.findings.borrow_mut().push(Finding { breach, span, text });
+        self.verdict.borrow_mut().findings.push(Finding { breach, span, text });
     }
 
     fn found_in(&self, breach: Breach, call: &Call, span: Span, text: &str) {

@@ -1,6 +1,8 @@
 //! What a seed chooses before it starts. Each takes only some styles and some faults, since with
 //! all of them at once the rare states would seldom last long enough to matter.
 
+mod deployment;
+
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -8,12 +10,23 @@ use lock_checker::event::{Style, Worker};
 use lock_checker::key::{Key, Pool};
 use lock_workload::Plan;
 
+pub use self::deployment::{Access, Deployment, FAULTS as DEPLOYMENT_FAULTS, Incident};
 use crate::fault::FaultKind;
 
-pub const LONGEST_TTL: Duration = Duration::from_secs(4);
+const LONGEST_TTL: Duration = Duration::from_secs(4);
 
 const HAND_OVER_FAULTS: [FaultKind; 4] =
     [FaultKind::StallServer, FaultKind::Silence, FaultKind::StopReplica, FaultKind::Deschedule];
+
+/// A kind of seed. Each has its own scenarios and checks, and numbers its seeds from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Family {
+    /// One server that never forgets, with exact checks of progress, order and cost
+    #[default]
+    Server,
+    /// Replicas, Sentinels, failovers and losses of data
+    Deployment,
+}
 
 /// A way in which a run can differ from the plain one, apart from its faults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +62,8 @@ pub struct Scenario {
     pub twists: Vec<Twist>,
     /// The longest that a caller rests between calls.
     pub rest: Duration,
+    /// Without one, there is a lone server.
+    pub deployment: Option<Deployment>,
     styles: Vec<Style>,
     keys: Vec<Key>,
     ttls: Vec<Duration>,
@@ -72,7 +87,14 @@ fn some<T: Copy>(options: &[T], most: usize, random: &mut Rng) -> Vec<T> {
 }
 
 impl Scenario {
-    pub fn new(random: &mut Rng) -> Self {
+    pub fn new(family: Family, random: &mut Rng) -> Self {
+        match family {
+            Family::Server => Self::with_lone_server(random),
+            Family::Deployment => Self::with_deployment(random),
+        }
+    }
+
+    fn with_lone_server(random: &mut Rng) -> Self {
         let ms = Duration::from_millis;
         let keys = [Pool::Hot, Pool::ManyPermits, Pool::Wide].map(|pool| Key { pool, index: 0 });
         let most_styles = pick(&[1, 3, 8], random);
@@ -87,6 +109,7 @@ impl Scenario {
             fault_lengths: some(&[ms(30), ms(400), ms(2500)], 3, random),
             twists: Twist::ALL.into_iter().filter(|_| random.u8(..4) == 0).collect(),
             rest: ms(pick(&[1, 100, 600], random)),
+            deployment: None,
             styles: some(&styles(), most_styles, random),
             keys: some(&keys, 3, random),
             ttls: some(&[ms(300), ms(600), ms(1500), LONGEST_TTL, LONGEST_TTL], 2, random),
@@ -122,6 +145,22 @@ impl Scenario {
                 ..usual
             },
             _ => usual,
+        }
+    }
+
+    /// No call has a longer one.
+    pub fn longest_ttl(&self) -> Duration {
+        self.ttls.iter().copied().fold(LONGEST_TTL, Duration::max)
+    }
+
+    pub fn url(&self, worker: Worker) -> String {
+        match &self.deployment {
+            Some(deployment) => deployment.access.url().to_owned(),
+            // A lone server's first reign is its only one, and the checks time every call from the start.
+            None if self.has_replica() => {
+                format!("redis://sim?restart_grace=0s&replica_acks={}", u8::from(self.needs_replica(worker)))
+            }
+            None => "redis://sim?restart_grace=0s".to_owned(),
         }
     }
 

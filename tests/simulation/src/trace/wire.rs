@@ -37,9 +37,20 @@ fn words(value: &Value) -> String {
         Value::Map(_) => "{…}".to_owned(),
         Value::Int(number) => number.to_string(),
         Value::BulkString(bytes) => word(&String::from_utf8_lossy(bytes)),
-        Value::VerbatimString { text, .. } => word(text),
+        Value::VerbatimString { text, .. } => info(text),
         other => word(&format!("{other:?}")),
     }
+}
+
+/// The fields that the trust rule reads and that change.
+fn info(text: &str) -> String {
+    let fields = text.lines().filter_map(|line| line.split_once(':')).filter_map(|(name, value)| match name {
+        "role" => Some(value.to_owned()),
+        "master_replid" => Some(format!("id={}", &value[value.len() - 12..][..6])),
+        "evicted_keys" | "sync_full" | "sync_partial_ok" if value != "0" => Some(format!("{name}={value}")),
+        _ => value.strip_prefix("ip=")?.split(',').next().map(str::to_owned),
+    });
+    format!("<{}>", fields.collect::<Vec<_>>().join(" "))
 }
 
 fn word(text: &str) -> String {

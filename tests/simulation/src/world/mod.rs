@@ -4,8 +4,10 @@
 //! in a thread-local.
 
 mod executor;
+mod fleet;
 mod network;
 mod platform;
+mod replication;
 mod server;
 mod socket;
 mod timer;
@@ -16,8 +18,11 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 pub use self::executor::{Executor, Owner, Scope, TaskId};
+pub use self::fleet::{Endpoint, Partition, Stop};
 pub use self::network::{Direction, Network, Obstacle};
 pub use self::platform::Machine;
+pub use self::replication::Pace;
+pub use self::server::{START, Server, unix_time};
 pub use self::timer::{Timers, sleep};
 use crate::cast::Cast;
 use crate::history::History;

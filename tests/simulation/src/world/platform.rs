@@ -63,8 +63,9 @@ impl Platform for Machine {
 }
 
 impl Network for Machine {
-    fn connect(&self, _: &str, _: u16) -> Pin<Box<dyn Future<Output = io::Result<Box<dyn Stream>>> + Send>> {
+    fn connect(&self, host: &str, _: u16) -> Pin<Box<dyn Future<Output = io::Result<Box<dyn Stream>>> + Send>> {
         let worker = self.worker;
-        Box::pin(async move { Ok(Box::new(socket::connect(worker).await?) as Box<dyn Stream>) })
+        let host = host.to_owned();
+        Box::pin(async move { Ok(Box::new(socket::connect(worker, &host).await?) as Box<dyn Stream>) })
     }
 }

@@ -15,11 +15,12 @@ pub const START: Duration = Duration::from_secs(1_800_000_000);
 const PREFIX: &str = "lock:";
 
 pub struct Server {
-    model: Model,
-    seen: Vec<Entry>,
+    pub model: Model,
+    /// Its keys when it was last looked at. Only a lone server is watched.
+    seen: Option<Vec<Entry>>,
 }
 
-fn unix_time() -> Duration {
+pub fn unix_time() -> Duration {
     START + world().timers.now()
 }
 
@@ -34,11 +35,18 @@ fn are_same(one: &Entry, other: &Entry) -> bool {
 impl Server {
     pub fn new(scenario: &Scenario) -> Self {
         let mut model = Model::new(START);
+        if let Some(deployment) = &scenario.deployment {
+            return Self::unwatched(deployment.configure(model));
+        }
         model.set_pub_sub(scenario.has_pub_sub());
         if scenario.has_replica() {
             model.set_replica(Replica::Acknowledging, START);
         }
-        Self { model, seen: Vec::new() }
+        Self { model, seen: Some(Vec::new()) }
+    }
+
+    pub fn unwatched(model: Model) -> Self {
+        Self { model, seen: None }
     }
 
     pub fn connect(&mut self) -> ClientId {
@@ -75,17 +83,18 @@ impl Server {
         self.model.flush_scripts();
     }
 
-    /// The names that will still be there after `time`, but for the token counter.
-    pub fn lasting(&mut self, time: Duration) -> Vec<String> {
+    /// The names that will still be there after `time`, but for the token counter and the reign.
+    pub fn lasting(&self, time: Duration) -> Vec<String> {
         let names = self.model.entries(unix_time() + time).into_iter().map(|entry| entry.key);
-        names.filter(|name| name.strip_prefix(PREFIX) != Some("%%token")).collect()
+        names.filter(|name| !matches!(name.strip_prefix(PREFIX), Some("%%token" | "%%reign"))).collect()
     }
 
     fn note_changes(&mut self) {
+        let Some(seen) = &self.seen else { return };
         let world = world();
         let entries = self.model.entries(unix_time());
-        let changed = entries.iter().filter(|entry| !self.seen.iter().any(|seen| are_same(seen, entry)));
-        let gone = self.seen.iter().filter(|seen| !entries.iter().any(|entry| entry.key == seen.key));
+        let changed = entries.iter().filter(|entry| !seen.iter().any(|seen| are_same(seen, entry)));
+        let gone = seen.iter().filter(|seen| !entries.iter().any(|entry| entry.key == seen.key));
         let mut history = world.history.borrow_mut();
         for (entry, key) in changed.filter_map(|entry| Some((entry, lock_key(entry)?))) {
             let state = LockState::parse(entry, START);
@@ -96,6 +105,6 @@ impl Server {
             world.say(|| format!("server   {key} is free"));
             history.locks.entry(key).or_default().push((world.timers.stamp(), LockState::default()));
         }
-        self.seen = entries;
+        self.seen = Some(entries);
     }
 }

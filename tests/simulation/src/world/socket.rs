@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use lock_checker::event::Worker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -10,13 +11,22 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::network::ConnectionId;
 use super::{sleep, world};
 
+/// How soon an unanswered attempt to connect is repeated.
+const RETRANSMISSION: Duration = Duration::from_secs(1);
+
 pub struct Socket(ConnectionId);
 
-pub async fn connect(worker: Worker) -> io::Result<Socket> {
-    let round_trip = world().scenario.round_trip;
-    sleep(round_trip).await;
-    let opened = world().network.borrow_mut().open(worker);
-    opened.map(Socket).ok_or_else(|| io::ErrorKind::ConnectionRefused.into())
+/// A name is looked up once, at the start. A proxy picks its server only when it is reached.
+pub async fn connect(worker: Worker, host: &str) -> io::Result<Socket> {
+    let looked_up = world().network.borrow().fleet.resolve(host);
+    let mut pause = world().scenario.round_trip;
+    loop {
+        sleep(pause).await;
+        if let Poll::Ready(opened) = world().network.borrow_mut().open(worker, looked_up) {
+            return opened.map(Socket);
+        }
+        pause = RETRANSMISSION;
+    }
 }
 
 impl AsyncRead for Socket {

@@ -1,4 +1,6 @@
-//! Byte streams between the processes and the server. Each keeps its order, as TCP does.
+//! Byte streams between the processes and the servers. Each keeps its order, as TCP does.
+
+mod servers;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
@@ -12,10 +14,12 @@ use lock_checker::event::{Time, Worker};
 use lock_model_server::ClientId;
 use tokio::io::ReadBuf;
 
+use super::fleet::{Endpoint, Fleet, Stop};
+use super::replication::Replication;
 use super::server::Server;
 use super::timer::sleep_until;
 use super::world;
-use crate::scenario::Scenario;
+use crate::scenario::{Access, Scenario};
 use crate::trace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +32,7 @@ pub enum Direction {
     Both,
 }
 
-/// What stands between a process and the server.
+/// What stands between a process and every server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     /// Nothing arrives.
@@ -52,7 +56,9 @@ enum Status {
 
 struct Connection {
     worker: Worker,
-    client: ClientId,
+    server: Endpoint,
+    /// `None` once the server has forgotten it.
+    client: Option<ClientId>,
     status: Status,
     requests: Packets,
     replies: Packets,
@@ -61,7 +67,9 @@ struct Connection {
 }
 
 pub struct Network {
-    pub server: Server,
+    pub fleet: Fleet,
+    pub replication: Replication,
+    has_proxy: bool,
     connections: BTreeMap<ConnectionId, Connection>,
     opened: u32,
     obstacles: Vec<(Worker, Obstacle)>,
@@ -73,7 +81,9 @@ pub struct Network {
 impl Network {
     pub fn new(scenario: &Scenario, random: Rng) -> Self {
         Self {
-            server: Server::new(scenario),
+            fleet: Fleet::new(Server::new(scenario)),
+            replication: Replication::default(),
+            has_proxy: scenario.deployment.as_ref().is_some_and(|deployment| deployment.access == Access::Proxy),
             connections: BTreeMap::new(),
             opened: 0,
             obstacles: Vec::new(),
@@ -100,6 +110,11 @@ impl Network {
         .await
     }
 
+    /// The server of a seed that has only one.
+    pub fn lone_server(&mut self) -> &mut Server {
+        self.fleet.server(Endpoint::FIRST_NODE)
+    }
+
     /// Has the carrier look again.
     pub fn stir(&mut self) {
         self.carrier.take().into_iter().for_each(Waker::wake);
@@ -122,10 +137,7 @@ impl Network {
                 Some(landing) => connection.requests.iter_mut().for_each(|(at, _)| *at = landing.max(*at)),
                 None => connection.requests.clear(),
             }
-            if connection.status == Status::Open {
-                connection.status = Status::Cut;
-                connection.reader.take().into_iter().for_each(Waker::wake);
-            }
+            connection.cut();
         }
         self.stir();
     }
@@ -134,14 +146,21 @@ impl Network {
         self.connections.values().filter(|connection| connection.status != Status::HungUp).count()
     }
 
-    pub(super) fn open(&mut self, worker: Worker) -> Option<ConnectionId> {
-        if self.obstacles.contains(&(worker, Obstacle::Refusal)) {
-            return None;
+    /// `Pending` if nothing answers.
+    pub(super) fn open(&mut self, worker: Worker, looked_up: Endpoint) -> Poll<io::Result<ConnectionId>> {
+        let server = if self.has_proxy { self.fleet.url_target } else { looked_up };
+        let stop = self.fleet.down.get(&server).copied();
+        if stop == Some(Stop::PowerLoss) || self.fleet.are_separated(worker.into(), server) {
+            return Poll::Pending;
+        }
+        if stop == Some(Stop::Crash) || self.obstacles.contains(&(worker, Obstacle::Refusal)) {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionRefused.into()));
         }
         self.opened += 1;
         let connection = Connection {
             worker,
-            client: self.server.connect(),
+            server,
+            client: Some(self.fleet.server(server).connect()),
             status: Status::Open,
             requests: Packets::new(),
             replies: Packets::new(),
@@ -149,7 +168,7 @@ impl Network {
             reader: None,
         };
         self.connections.insert(ConnectionId(self.opened), connection);
-        Some(ConnectionId(self.opened))
+        Poll::Ready(Ok(ConnectionId(self.opened)))
     }
 
     pub(super) fn hang_up(&mut self, id: ConnectionId) {
@@ -164,7 +183,8 @@ impl Network {
         }
         let arrival = self.arrival(worker);
         self.connection(id).requests.push_back((arrival, bytes.to_vec()));
-        world().history.borrow_mut().process(worker).writes += 1;
+        let world = world();
+        world.history.borrow_mut().process(worker).writes.push(world.timers.now());
         self.stir();
         Ok(())
     }
@@ -197,37 +217,81 @@ impl Network {
 
     /// Hands over what has arrived, and returns when more will.
     fn deliver(&mut self, now: Time) -> Option<Time> {
-        let world = world();
+        let mut next = self.deliver_requests(now);
+        next = next.min(self.replication.carry(&mut self.fleet, now));
+        next = next.min(self.collect_replies());
+        // What was queued behind a WAIT may have written.
+        next = next.min(self.replication.carry(&mut self.fleet, now));
+        next = next.min(self.deliver_replies(now));
+        for (_, over) in self.connections.extract_if(.., |_, it| it.status == Status::HungUp && it.requests.is_empty())
+        {
+            over.client.into_iter().for_each(|client| self.fleet.server(over.server).disconnect(client));
+        }
+        Some(next).filter(|next| *next != Time::MAX)
+    }
+
+    fn deliver_requests(&mut self, now: Time) -> Time {
         let mut next = Time::MAX;
         for (id, connection) in &mut self.connections {
+            let Connection { worker, server, client, .. } = *connection;
+            if connection.requests.is_empty() || !self.fleet.can_talk(worker.into(), server) {
+                continue;
+            }
             while let Some(bytes) = connection.take_arrived(Direction::Requests, &self.obstacles, now, &mut next) {
-                world.say(|| format!("p{}#{:<4} > {}", connection.worker.0, id.0, trace::describe(&bytes)));
-                self.server.receive(connection.client, &bytes);
+                let Some(client) = client else { continue };
+                world().say(|| format!("p{}#{:<4} > {server} {}", worker.0, id.0, trace::describe(&bytes)));
+                self.fleet.server(server).receive(client, &bytes);
             }
         }
-        for (client, bytes) in self.server.take_output() {
-            if let Some((&id, &Connection { worker, .. })) = self.connections.iter().find(|(_, it)| it.client == client)
+        next
+    }
+
+    /// Sends the servers' output on its way, and returns when they next have something to do.
+    fn collect_replies(&mut self) -> Time {
+        let mut next = Time::MAX;
+        let mut replies = Vec::new();
+        for (&endpoint, server) in self.fleet.servers.iter_mut().filter(|(it, _)| !self.fleet.down.contains_key(it)) {
+            for (client, bytes) in server.take_output() {
+                let own = self.connections.iter().find(|(_, it)| it.client == Some(client) && it.server == endpoint);
+                replies.extend(own.map(|(&id, connection)| (id, connection.worker, bytes)));
+            }
+            next = next.min(server.next_timer().unwrap_or(Time::MAX));
+        }
+        for (id, worker, bytes) in replies {
+            let arrival = self.arrival(worker);
+            self.connection(id).replies.push_back((arrival, bytes));
+        }
+        next
+    }
+
+    fn deliver_replies(&mut self, now: Time) -> Time {
+        let mut next = Time::MAX;
+        for (id, connection) in &mut self.connections {
+            let Connection { worker, server, status, .. } = *connection;
+            if connection.replies.is_empty()
+                || status != Status::Open
+                || self.fleet.are_separated(worker.into(), server)
             {
-                let arrival = self.arrival(worker);
-                self.connection(id).replies.push_back((arrival, bytes));
+                continue;
             }
-        }
-        for (id, connection) in self.connections.iter_mut().filter(|(_, it)| it.status == Status::Open) {
             while let Some(bytes) = connection.take_arrived(Direction::Replies, &self.obstacles, now, &mut next) {
-                world.say(|| format!("p{}#{:<4} < {}", connection.worker.0, id.0, trace::describe(&bytes)));
+                world().say(|| format!("p{}#{:<4} < {server} {}", worker.0, id.0, trace::describe(&bytes)));
                 connection.unread.extend_from_slice(&bytes);
                 connection.reader.take().into_iter().for_each(Waker::wake);
             }
         }
-        for (_, over) in self.connections.extract_if(.., |_, it| it.status == Status::HungUp && it.requests.is_empty())
-        {
-            self.server.disconnect(over.client);
-        }
-        Some(next.min(self.server.next_timer().unwrap_or(Time::MAX))).filter(|next| *next != Time::MAX)
+        next
     }
 }
 
 impl Connection {
+    fn cut(&mut self) {
+        if self.status == Status::Open {
+            self.status = Status::Cut;
+            self.reader.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
     /// The first packet, if it has arrived. If it is on its way, `next` becomes no later than its arrival.
     fn take_arrived(
         &mut self,

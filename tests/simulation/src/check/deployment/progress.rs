@@ -1,0 +1,80 @@
+//! Locking goes on whenever a primary can be reached. Neither a missing replica nor the eviction of other keys is an obstacle.
+
+use lock_checker::check::{Anomaly, Span};
+use lock_checker::event::{Outcome, Time, Worker};
+use lock_checker::key::Pool;
+
+use crate::check::spans::{any_meets, gaps, instant, length};
+use crate::check::{Breach, Judge, bounds};
+use crate::history::Call;
+use crate::scenario::{Access, Incident};
+
+impl Judge<'_> {
+    pub(super) fn check_locking_goes_on(&self) {
+        for call in self.calls() {
+            let obstacles = self.obstacles(call.worker);
+            if call.plan.keys[0].pool == Pool::Own {
+                self.check_probe(call, &obstacles);
+            }
+            self.check_holder(call, &obstacles);
+            if call.outcome == Some(Outcome::Invalid) {
+                self.found_in(Breach::Safety(Anomaly::WorkerFailed), call, call.life(), "returned Invalid");
+            }
+        }
+        if self.scenario.deployment.as_ref().is_some_and(|deployment| deployment.access != Access::Sentinels) {
+            self.workers().for_each(|worker| self.check_idle_silence(worker));
+        }
+    }
+
+    /// All that was in a process's way, including instants at which data was lost.
+    pub(super) fn obstacles(&self, worker: Worker) -> Vec<Span> {
+        let own = self.history.faults.iter().filter(|fault| fault.worker == worker).map(|fault| fault.span);
+        self.mishaps(|mishap| mishap.hinders(worker)).chain(own).collect()
+    }
+
+    /// A call for a free key is delayed, but not for long, and is refused only for want of a server.
+    fn check_probe(&self, call: &Call, obstacles: &[Span]) {
+        let has_only_replica_trouble = self.history.incidents.iter().all(|it| *it == Incident::ReplicaTrouble);
+        let is_calm = has_only_replica_trouble && obstacles.is_empty();
+        let longest = if is_calm { bounds::REPLICA_DELAY } else { bounds::RECOVERY };
+        for gap in gaps(call.waiting(), obstacles.iter().copied()).into_iter().filter(|gap| length(*gap) > longest) {
+            self.found_in(Breach::SlowRecovery, call, gap, "waited for a free key");
+        }
+        let is_excused = obstacles.iter().any(|obstacle| obstacle.extended(bounds::RECOVERY).meets(call.life()));
+        match call.outcome {
+            Some(Outcome::Unavailable) if is_excused => {}
+            Some(refusal @ (Outcome::Busy | Outcome::Unavailable)) => {
+                self.found_in(Breach::NeedlessRefusal, call, call.life(), &format!("returned {refusal:?}"));
+            }
+            _ => {}
+        }
+    }
+
+    fn check_holder(&self, call: &Call, obstacles: &[Span]) {
+        let Some(body) = call.body() else { return };
+        let is_excused = obstacles.iter().any(|obstacle| obstacle.extended(bounds::RECOVERY).meets(call.life()));
+        if call.outcome == Some(Outcome::Lost) && !is_excused {
+            self.found_in(Breach::NeedlessLoss, call, body, "lost its lease");
+        }
+        let pauses = call.writes.iter().map(|&at| instant(at).extended(bounds::at_most(call.plan.pause)));
+        let longest = if is_excused { bounds::RECOVERY } else { bounds::REPLICA_DELAY };
+        for gap in gaps(body, pauses.chain(obstacles.iter().copied())).into_iter().filter(|gap| length(*gap) > longest)
+        {
+            self.found_in(Breach::BodyStalled, call, gap, "was not polled");
+        }
+    }
+
+    /// A process that was hindered may go on repeating a release for one lease.
+    fn check_idle_silence(&self, worker: Worker) {
+        let process = self.process(worker);
+        let calls = self.calls().filter(|call| call.worker == worker);
+        let mut busy: Vec<_> = calls.map(|call| call.life().extended(bounds::SETTLING)).collect();
+        busy.push(instant(process.life.from).extended(bounds::RECOVERY));
+        let clean_up = bounds::RECOVERY + self.scenario.longest_ttl();
+        busy.extend(self.obstacles(worker).into_iter().map(|obstacle| obstacle.extended(clean_up)));
+        let is_needless = |at: &&Time| !any_meets(&busy, instant(**at));
+        if let Some(&at) = process.writes.iter().find(is_needless) {
+            self.found(Breach::Wasteful, instant(at), format!("p{} wrote to a socket while it was idle", worker.0));
+        }
+    }
+}
