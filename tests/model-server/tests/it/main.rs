@@ -4,5 +4,6 @@ mod alone;
 mod expiry;
 mod peer;
 mod real;
+mod replication;
 mod replies;
 mod scripts;

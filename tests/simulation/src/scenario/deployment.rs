@@ -70,7 +70,7 @@ pub enum Incident {
     ForcedFailover,
     /// A replica takes over from a primary that is cut off with a process and a Sentinel.
     StrandedPrimary,
-    /// A failover, and then one back to the first primary, which was never demoted.
+    /// A failover, and then one back to the first primary. Under Sentinels, that was never demoted.
     FailBack,
     /// The primary loses its data, and then a replica that still has it takes over.
     Revival,

@@ -9,12 +9,13 @@ const LONGEST_WORD: usize = 60;
 const ID_DIGITS: usize = 32;
 
 /// Each script's name, source and hash.
-static SCRIPTS: LazyLock<[(&str, &str, String); 7]> = LazyLock::new(|| {
-    use lock_lua::{ACQUIRE, FINISH, PERMITS, RELEASE, RENEW, REVOKE, TOKENS};
+static SCRIPTS: LazyLock<[(&str, &str, String); 8]> = LazyLock::new(|| {
+    use lock_lua::{ACQUIRE, FINISH, PERMITS, PULSE, RELEASE, RENEW, REVOKE, TOKENS};
     let scripts = [
         ("acquire.lua", ACQUIRE),
         ("finish.lua", FINISH),
         ("permits.lua", PERMITS),
+        ("pulse.lua", PULSE),
         ("release.lua", RELEASE),
         ("renew.lua", RENEW),
         ("revoke.lua", REVOKE),

@@ -3,6 +3,7 @@
 use crate::peer::Words;
 
 const COUNTER: &str = "counter";
+pub const REIGN: &str = "reign";
 const CHANNELS: &str = "wake:";
 /// An owner's id starts with this many characters that name its locker.
 const LOCKER_ID_LENGTH: usize = 32;
@@ -13,6 +14,7 @@ pub enum Script {
     Finish,
     Forget,
     Permits,
+    Pulse,
     Release,
     Renew,
     Revoke,
@@ -26,6 +28,7 @@ impl Script {
             Self::Finish => lock_lua::FINISH,
             Self::Forget => lock_lua::FORGET,
             Self::Permits => lock_lua::PERMITS,
+            Self::Pulse => lock_lua::PULSE,
             Self::Release => lock_lua::RELEASE,
             Self::Renew => lock_lua::RENEW,
             Self::Revoke => lock_lua::REVOKE,
@@ -124,6 +127,13 @@ pub fn finish(hold: &Hold, marker_life: Option<u64>) -> Call {
 
 pub fn revoke(hold: &Hold) -> Call {
     Call::Script { script: Script::Revoke, keys: list![hold.key], arguments: list![hold.token, CHANNELS] }
+}
+
+/// An amendment is the record that is expected, and the start of the reign.
+pub fn pulse(life: u64, amendment: Option<(&str, &str)>) -> Call {
+    let mut arguments = list![life];
+    arguments.extend(amendment.into_iter().flat_map(|(expected, start)| list![expected, start, "7 0 1"]));
+    Call::Script { script: Script::Pulse, keys: list![REIGN], arguments }
 }
 
 pub fn forget(key: &str, seen_expiry: u128) -> Call {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use lock_model_server::Entry;
-use redis::Value;
+use redis::{Value, from_redis_value_ref};
 
 use super::calls::{Call, Script};
 
-pub const ALL: [&str; 29] = [
+pub const ALL: [&str; 31] = [
     "acquire: granted",
     "acquire: busy",
     "acquire: foreign",
@@ -21,6 +21,8 @@ pub const ALL: [&str; 29] = [
     "forget: another marker",
     "permits: none",
     "permits: some",
+    "pulse: only a birth",
+    "pulse: a reign",
     "release: all held",
     "release: some not held",
     "renew: all renewed",
@@ -48,6 +50,11 @@ fn integers(reply: &Value) -> Vec<i64> {
     }
 }
 
+fn words_in_first(reply: &Value) -> usize {
+    let (first, _): (String, Value) = from_redis_value_ref(reply).unwrap();
+    first.split(' ').count()
+}
+
 pub fn of_reply(call: &Call, reply: &Value) -> &'static str {
     let Call::Script { script, .. } = call else {
         return if *reply == Value::Nil { "plain: taken" } else { "plain: set" };
@@ -66,6 +73,8 @@ pub fn of_reply(call: &Call, reply: &Value) -> &'static str {
         (Script::Forget, [_]) => "forget: another marker",
         (Script::Permits, [0, ..]) => "permits: none",
         (Script::Permits, [_, ..]) => "permits: some",
+        (Script::Pulse, []) if words_in_first(reply) == 2 => "pulse: only a birth",
+        (Script::Pulse, []) => "pulse: a reign",
         (Script::Release, [0]) => "release: all held",
         (Script::Release, [_, ..]) => "release: some not held",
         (Script::Renew, []) => "renew: all renewed",

@@ -37,7 +37,7 @@ impl Workload {
 
     pub fn next_call(&mut self, entries: &[Entry]) -> Call {
         let (key, usual_mode) = self.pick(KEYS);
-        match self.rng.u8(..100) {
+        match self.rng.u8(..108) {
             0..38 => {
                 let terms = self.terms(usual_mode);
                 calls::acquire(&self.attempt(key), &terms)
@@ -57,7 +57,14 @@ impl Workload {
                 let expiry = entries.iter().find(|entry| entry.key == calls::marker(key)).and_then(|it| it.expires_at);
                 calls::forget(key, expiry.filter(|_| self.rng.bool()).unwrap_or_default().as_millis())
             }
+            97..104 => {
+                let stored = entries.iter().find(|entry| entry.key == calls::REIGN);
+                let stored = String::from_utf8_lossy(stored.map_or(&[], |entry| &entry.value));
+                let amendment = (self.pick([&*stored, &*stored, "reign1 1"]), self.pick(["", "5"]));
+                calls::pulse(self.pick(DURATIONS_MS), self.rng.bool().then_some(amendment))
+            }
             _ => {
+                let key = self.pick([key, key, key, calls::REIGN]);
                 let command = self.pick(["SET # foreign PX 250", "SET # foreign NX", "DEL #", "PEXPIRE # 100"]);
                 Call::Plain(words(&command.replace('#', key)))
             }

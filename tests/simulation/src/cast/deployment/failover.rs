@@ -54,11 +54,17 @@ impl Director {
             let sentinels = self.sentinels.borrow();
             let leaders = sentinels.iter().filter(|it| it.nodes.contains(&node) && self.can_talk(it.own, node));
             choices.extend(leaders.map(|leader| (Some(leader.own), node)));
-            if sentinels.is_empty() && self.world.network.borrow().fleet.is_up(node) {
+            if sentinels.is_empty() && self.may_be_promoted_behind_url(node) {
                 choices.push((None, node));
             }
         }
         self.world.random(|random| random.choice(choices))
+    }
+
+    /// A URL that leads back to a primary which was never demoted leads to two live primaries, which is a known limit.
+    fn may_be_promoted_behind_url(&self, node: Endpoint) -> bool {
+        let network = self.world.network.borrow();
+        network.fleet.is_up(node) && network.replication.primary_of(node).is_some()
     }
 
     fn news_delay(&self) -> Duration {

@@ -6,7 +6,7 @@ use super::Director;
 use super::failover::{Aftermath, Soon};
 use super::steps::Distraction;
 use crate::mishap::Mishap;
-use crate::scenario::Incident;
+use crate::scenario::{Access, Incident};
 use crate::world::{Endpoint, Pace, Partition, sleep};
 
 impl Director {
@@ -148,7 +148,8 @@ impl Director {
         let distraction = self.pick(&[Distraction::None, Distraction::CutFromSentinels, Distraction::CutFromSentinels]);
         self.distract(self.holder(), distraction, self.between(5000, 7000));
         let replicas = self.pick(&[Soon::AtOnce, Soon::Never]);
-        self.fail_over(&self.replicas(), Aftermath { demotion: Soon::Never, replicas }).await;
+        let demotion = if self.deployment().access == Access::Sentinels { Soon::Never } else { Soon::AtOnce };
+        self.fail_over(&self.replicas(), Aftermath { demotion, replicas }).await;
         sleep(self.between(2000, 4000)).await;
         self.distract(self.holder(), self.pick(&[Distraction::None, Distraction::CutOff]), self.between(1500, 3000));
         let demotion = self.pick(&[Soon::AtOnce, Soon::AtOnce, Soon::Late]);

@@ -1,5 +1,7 @@
 //! Locking goes on whenever a primary can be reached. Neither a missing replica nor the eviction of other keys is an obstacle.
 
+use std::time::Duration;
+
 use lock_checker::check::{Anomaly, Span};
 use lock_checker::event::{Outcome, Time, Worker};
 use lock_checker::key::Pool;
@@ -8,6 +10,10 @@ use crate::check::spans::{any_meets, gaps, instant, length};
 use crate::check::{Breach, Judge, bounds};
 use crate::history::Call;
 use crate::scenario::{Access, Incident};
+
+fn is_hindered(call: &Call, obstacles: &[Span]) -> bool {
+    obstacles.iter().any(|obstacle| obstacle.extended(bounds::RECOVERY).meets(call.life()))
+}
 
 impl Judge<'_> {
     pub(super) fn check_locking_goes_on(&self) {
@@ -40,7 +46,7 @@ impl Judge<'_> {
         for gap in gaps(call.waiting(), obstacles.iter().copied()).into_iter().filter(|gap| length(*gap) > longest) {
             self.found_in(Breach::SlowRecovery, call, gap, "waited for a free key");
         }
-        let is_excused = obstacles.iter().any(|obstacle| obstacle.extended(bounds::RECOVERY).meets(call.life()));
+        let is_excused = is_hindered(call, obstacles);
         match call.outcome {
             Some(Outcome::Unavailable) if is_excused => {}
             Some(refusal @ (Outcome::Busy | Outcome::Unavailable)) => {
@@ -52,7 +58,7 @@ impl Judge<'_> {
 
     fn check_holder(&self, call: &Call, obstacles: &[Span]) {
         let Some(body) = call.body() else { return };
-        let is_excused = obstacles.iter().any(|obstacle| obstacle.extended(bounds::RECOVERY).meets(call.life()));
+        let is_excused = is_hindered(call, obstacles);
         if call.outcome == Some(Outcome::Lost) && !is_excused {
             self.found_in(Breach::NeedlessLoss, call, body, "lost its lease");
         }
@@ -64,14 +70,16 @@ impl Judge<'_> {
         }
     }
 
-    /// A process that was hindered may go on repeating a release for one lease.
     fn check_idle_silence(&self, worker: Worker) {
         let process = self.process(worker);
+        let obstacles = self.obstacles(worker);
+        // A request that was never answered has its release repeated for one lease.
+        let clean_up = |call: &Call| if is_hindered(call, &obstacles) { call.plan.ttl } else { Duration::ZERO };
         let calls = self.calls().filter(|call| call.worker == worker);
-        let mut busy: Vec<_> = calls.map(|call| call.life().extended(bounds::SETTLING)).collect();
-        busy.push(instant(process.life.from).extended(bounds::RECOVERY));
-        let clean_up = bounds::RECOVERY + self.scenario.longest_ttl();
-        busy.extend(self.obstacles(worker).into_iter().map(|obstacle| obstacle.extended(clean_up)));
+        let mut busy: Vec<_> = calls.map(|call| call.life().extended(bounds::SETTLING + clean_up(call))).collect();
+        // It connects when it starts, and again when it has lost its server.
+        let connecting = obstacles.iter().copied().chain([instant(process.life.from)]);
+        busy.extend(connecting.map(|span| span.extended(bounds::RECOVERY)));
         let is_needless = |at: &&Time| !any_meets(&busy, instant(**at));
         if let Some(&at) = process.writes.iter().find(is_needless) {
             self.found(Breach::Wasteful, instant(at), format!("p{} wrote to a socket while it was idle", worker.0));

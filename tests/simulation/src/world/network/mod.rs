@@ -150,7 +150,9 @@ impl Network {
     pub(super) fn open(&mut self, worker: Worker, looked_up: Endpoint) -> Poll<io::Result<ConnectionId>> {
         let server = if self.has_proxy { self.fleet.url_target } else { looked_up };
         let stop = self.fleet.down.get(&server).copied();
-        if stop == Some(Stop::PowerLoss) || self.fleet.are_separated(worker.into(), server) {
+        let is_silent = stop == Some(Stop::PowerLoss) || self.fleet.are_separated(worker.into(), server);
+        // A proxy accepts a client, and then holds its requests.
+        if is_silent && !self.has_proxy {
             return Poll::Pending;
         }
         if stop == Some(Stop::Crash) || self.obstacles.contains(&(worker, Obstacle::Refusal)) {
