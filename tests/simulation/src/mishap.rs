@@ -9,7 +9,9 @@ use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
-    /// The primary may be out of every process's reach.
+    /// From the loss of a primary until a failover has replaced it.
+    Vacancy,
+    /// The primary may be out of every process's reach, and then comes back.
     Outage,
     /// It may be out of this one's.
     Isolation(Worker),
@@ -19,6 +21,8 @@ pub enum Mishap {
     Rollback,
     /// From a promotion until the authority names that primary, or a later one.
     Failover,
+    /// A primary's first replica changes its replication id, which a process cannot tell from a promotion.
+    FirstReplica,
 }
 
 impl Mishap {
@@ -28,13 +32,6 @@ impl Mishap {
 
     pub fn brings_back_data(self) -> bool {
         matches!(self, Self::Rollback | Self::Failover)
-    }
-
-    pub fn hinders(self, worker: Worker) -> bool {
-        match self {
-            Self::Isolation(only) => only == worker,
-            _ => true,
-        }
     }
 }
 

@@ -60,6 +60,7 @@ pub struct Terms {
     pub listener: &'static str,
     pub once: bool,
     pub replay: bool,
+    pub unwanted_token: u64,
 }
 
 macro_rules! list {
@@ -91,10 +92,11 @@ pub fn tokens(wanted: u64) -> Call {
 }
 
 pub fn acquire(hold: &Hold, terms: &Terms) -> Call {
-    let Terms { mode, lease, tokens, min_hold, round, listener, once, replay } = *terms;
+    let Terms { mode, lease, tokens, min_hold, round, listener, once, replay, unwanted_token } = *terms;
     let mut keys = list![hold.key, COUNTER];
     keys.extend(once.then(|| marker(hold.key)));
-    let arguments = list![hold.owner, mode, lease, tokens, min_hold, round, listener, CHANNELS, u8::from(replay)];
+    let arguments =
+        list![hold.owner, mode, lease, tokens, min_hold, round, listener, CHANNELS, u8::from(replay), unwanted_token];
     Call::Script { script: Script::Acquire, keys, arguments }
 }
 

@@ -92,6 +92,7 @@ impl Workload {
             listener: self.pick(["", "-", super::LISTENER, super::LISTENER]),
             once: self.rng.u8(..4) == 0,
             replay: self.rng.bool(),
+            unwanted_token: self.holds.iter().rev().take(self.rng.usize(..4)).next_back().map_or(0, |hold| hold.token),
         }
     }
 

@@ -1,6 +1,9 @@
 //! The course of each incident. Any step may find that another series has got there first.
 
 use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join;
 
 use super::Director;
 use super::failover::{Aftermath, Soon};
@@ -103,12 +106,8 @@ impl Director {
         self.maybe_hold_back_replicas().await;
         self.maybe_distract_holder();
         let downtime = async {
-            let outage = self.world.begin_mishap(Mishap::Outage);
-            sleep(self.between(0, 2000)).await;
-            let dead = self.primary();
-            self.fail_over(&self.replicas(), self.any_aftermath()).await;
-            let _outage = (self.primary() == dead).then_some(outage);
-            sleep(self.between(2500, 4000)).await;
+            let downtime = self.between(4500, 6000);
+            join(self.replace_primary(&self.replicas(), downtime), sleep(downtime)).await;
         };
         self.restart(self.primary(), None, downtime).await;
     }
@@ -129,16 +128,22 @@ impl Director {
         if candidates.len() > 1 && self.one_in(2) {
             island.extend(candidates.pop());
         }
-        let old = self.primary();
         let length = self.between(4000, 6000);
-        let heals_at = self.world.timers.now() + length;
         self.world.note_mishap(Mishap::Isolation(stranded), length);
         self.partition(Partition::Island(island), length);
-        let outage = self.world.begin_mishap(Mishap::Outage);
-        sleep(self.between(0, 1000)).await;
-        self.fail_over(&candidates, self.any_aftermath()).await;
-        let _outage = (self.primary() == old).then_some(outage);
-        sleep(heals_at.saturating_sub(self.world.timers.now())).await;
+        join(self.replace_primary(&candidates, length), sleep(length)).await;
+    }
+
+    /// The primary has just gone, and is away for `absence`.
+    async fn replace_primary(self: &Rc<Self>, candidates: &[Endpoint], absence: Duration) {
+        let _vacancy = self.world.begin_mishap(Mishap::Vacancy);
+        let old = self.primary();
+        let detection = self.between(0, 2000);
+        sleep(detection).await;
+        self.fail_over(candidates, self.any_aftermath()).await;
+        if self.primary() == old {
+            self.world.note_mishap(Mishap::Outage, absence - detection);
+        }
     }
 
     async fn fail_over_and_back(self: &Rc<Self>) {

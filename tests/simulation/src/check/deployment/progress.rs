@@ -1,14 +1,13 @@
 //! Locking goes on whenever a primary can be reached. Neither a missing replica nor the eviction of other keys is an obstacle.
 
-use std::time::Duration;
-
 use lock_checker::check::{Anomaly, Span};
 use lock_checker::event::{Outcome, Time, Worker};
 use lock_checker::key::Pool;
 
-use crate::check::spans::{any_meets, gaps, instant, length};
+use crate::check::spans::{any_meets, gaps, instant, length, merged};
 use crate::check::{Breach, Judge, bounds};
 use crate::history::Call;
+use crate::mishap::Mishap;
 use crate::scenario::{Access, Incident};
 
 fn is_hindered(call: &Call, obstacles: &[Span]) -> bool {
@@ -35,7 +34,10 @@ impl Judge<'_> {
     /// All that was in a process's way, including instants at which data was lost.
     pub(super) fn obstacles(&self, worker: Worker) -> Vec<Span> {
         let own = self.history.faults.iter().filter(|fault| fault.worker == worker).map(|fault| fault.span);
-        self.mishaps(|mishap| mishap.hinders(worker)).chain(own).collect()
+        let silences = self.mishaps(|mishap| mishap == Mishap::Outage || mishap == Mishap::Isolation(worker));
+        let others = self.mishaps(|mishap| !matches!(mishap, Mishap::Outage | Mishap::Isolation(_)));
+        // Nothing announces the end of a silence. A process finds out when it gives up on a connection, or retries one.
+        silences.chain(own).map(|span| span.extended(bounds::SILENCE)).chain(others).collect()
     }
 
     /// A call for a free key is delayed, but not for long, and is refused only for want of a server.
@@ -72,14 +74,19 @@ impl Judge<'_> {
 
     fn check_idle_silence(&self, worker: Worker) {
         let process = self.process(worker);
-        let obstacles = self.obstacles(worker);
-        // A request that was never answered has its release repeated for one lease.
-        let clean_up = |call: &Call| if is_hindered(call, &obstacles) { call.plan.ttl } else { Duration::ZERO };
-        let calls = self.calls().filter(|call| call.worker == worker);
-        let mut busy: Vec<_> = calls.map(|call| call.life().extended(bounds::SETTLING + clean_up(call))).collect();
         // It connects when it starts, and again when it has lost its server.
-        let connecting = obstacles.iter().copied().chain([instant(process.life.from)]);
-        busy.extend(connecting.map(|span| span.extended(bounds::RECOVERY)));
+        let connecting = self.obstacles(worker).into_iter().map(|span| span.extended(bounds::RECOVERY));
+        let connecting = merged(connecting);
+        let mut busy = vec![instant(process.life.from).extended(bounds::RECOVERY)];
+        for call in self.calls().filter(|call| call.worker == worker) {
+            // A request that was never answered has its release repeated for one lease.
+            let clean_ups = connecting.iter().filter(|span| span.meets(call.life()));
+            busy.extend(clean_ups.map(|span| {
+                Span { until: span.until.max(call.returned), ..*span }.extended(call.plan.ttl + bounds::SETTLING)
+            }));
+            busy.push(call.life().extended(bounds::SETTLING));
+        }
+        busy.extend(connecting);
         let is_needless = |at: &&Time| !any_meets(&busy, instant(**at));
         if let Some(&at) = process.writes.iter().find(is_needless) {
             self.found(Breach::Wasteful, instant(at), format!("p{} wrote to a socket while it was idle", worker.0));
