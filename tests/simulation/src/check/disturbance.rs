@@ -93,6 +93,9 @@ impl Judge<'_> {
         if !self.scenario.has_pub_sub() {
             allowance += bounds::POLL_WITHOUT_PUSH;
         }
+        if self.faults(FaultKind::StopReplica).any(|fault| fault.span.extended(bounds::PULSE_WAIT).meets(gap)) {
+            allowance += bounds::PULSE_WAIT;
+        }
         let struck = |kind| self.faults(kind).filter(|fault| counts(fault.worker));
         let is_frozen_waiter = |call: &Call| {
             counts(call.worker)

@@ -4,7 +4,7 @@ use lock_checker::check::{Anomaly, Span};
 use lock_checker::event::{Outcome, Time, Worker};
 use lock_checker::key::Pool;
 
-use crate::check::spans::{any_meets, gaps, instant, length, merged};
+use crate::check::spans::{any_meets, gaps, instant, length};
 use crate::check::{Breach, Judge, bounds};
 use crate::history::Call;
 use crate::mishap::Mishap;
@@ -74,19 +74,19 @@ impl Judge<'_> {
 
     fn check_idle_silence(&self, worker: Worker) {
         let process = self.process(worker);
+        let obstacles = self.obstacles(worker);
         // It connects when it starts, and again when it has lost its server.
-        let connecting = self.obstacles(worker).into_iter().map(|span| span.extended(bounds::RECOVERY));
-        let connecting = merged(connecting);
-        let mut busy = vec![instant(process.life.from).extended(bounds::RECOVERY)];
+        let connecting = obstacles.iter().copied().chain([instant(process.life.from)]);
+        let mut busy: Vec<_> = connecting.map(|span| span.extended(bounds::RECOVERY)).collect();
         for call in self.calls().filter(|call| call.worker == worker) {
-            // A request that was never answered has its release repeated for one lease.
-            let clean_ups = connecting.iter().filter(|span| span.meets(call.life()));
-            busy.extend(clean_ups.map(|span| {
-                Span { until: span.until.max(call.returned), ..*span }.extended(call.plan.ttl + bounds::SETTLING)
-            }));
             busy.push(call.life().extended(bounds::SETTLING));
+            // A request that was never answered has its release repeated for one lease. A connection may have died long before.
+            let earlier = obstacles.iter().filter(|obstacle| obstacle.from < call.returned + bounds::SETTLING);
+            let ends = earlier.map(|obstacle| obstacle.until.max(call.returned));
+            busy.extend(
+                ends.map(|until| Span { from: call.returned, until }.extended(call.plan.ttl + bounds::SETTLING)),
+            );
         }
-        busy.extend(connecting);
         let is_needless = |at: &&Time| !any_meets(&busy, instant(**at));
         if let Some(&at) = process.writes.iter().find(is_needless) {
             self.found(Breach::Wasteful, instant(at), format!("p{} wrote to a socket while it was idle", worker.0));
