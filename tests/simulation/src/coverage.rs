@@ -86,7 +86,7 @@ pub fn of(scenario: &Scenario, history: &History) -> BTreeSet<Feature> {
         features.insert(Feature::NoFault);
     }
     features.extend(scenario.deployment.as_ref().map(|deployment| Feature::Access(deployment.access)));
-    features.extend(history.incidents.iter().copied().map(Feature::Incident));
+    features.extend(history.incidents.iter().map(|&(incident, _)| Feature::Incident(incident)));
     let tokens: BTreeSet<_> = history.calls.iter().filter_map(|call| call.token).collect();
     for call in &history.calls {
         let happened = [

@@ -25,7 +25,8 @@ pub struct History {
     /// Each state that the server had for a key, and from when.
     pub locks: BTreeMap<Key, Vec<(Time, LockState)>>,
     pub revokes: Vec<Revoke>,
-    pub incidents: Vec<Incident>,
+    /// With when each began.
+    pub incidents: Vec<(Incident, Time)>,
     pub mishaps: Vec<(Mishap, Span)>,
 }
 

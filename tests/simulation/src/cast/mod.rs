@@ -24,6 +24,8 @@ use crate::world::{Network, Owner, World};
 const PATIENCE: Duration = Duration::from_secs(12);
 /// A dropped locker repeats a clean-up for a ttl, and may take this much longer to notice that it is done.
 const WIND_DOWN: Duration = Duration::from_secs(2);
+/// Outlasts every clean-up, to show a process that never falls silent.
+const IDLE_TIME: Duration = Duration::from_secs(15);
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
 /// What the actors share.
@@ -95,6 +97,9 @@ impl World {
             self.run_for(LOOK_PERIOD);
         }
 
+        if self.scenario.has_moving_url() {
+            self.run_for(IDLE_TIME);
+        }
         self.say(|| "every locker is dropped".to_owned());
         drop(self.cast.lockers.take());
         let latest = self.timers.now() + self.scenario.longest_ttl() + WIND_DOWN;

@@ -34,6 +34,8 @@ pub const RECOVERY: Duration = Duration::from_millis(2500);
 pub const REPLICA_DELAY: Duration = Duration::from_secs(2);
 /// A process is silent this long after its last call.
 pub const SETTLING: Duration = Duration::from_secs(1);
+/// Pulses go on for this long after a release that some replica may lack.
+pub const UNACKNOWLEDGED_RELEASE: Duration = Duration::from_secs(5);
 pub const TURN: Duration = Duration::from_millis(20);
 pub const TURN_CALLS: usize = 64;
 

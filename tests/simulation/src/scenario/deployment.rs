@@ -107,7 +107,8 @@ pub struct Deployment {
 
 impl Deployment {
     fn new(random: &mut Rng) -> Self {
-        let needs_most_steps = [Incident::ForcedFailover, Incident::FailBack, Incident::FailBack, Incident::Revival];
+        let needs_most_steps =
+            [Incident::ForcedFailover, Incident::FailBack, Incident::FailBack, Incident::Revival, Incident::Revival];
         let incidents = [&Incident::ALL[..], &needs_most_steps].concat();
         let series: Vec<_> = match random.u8(..8) {
             0 => vec![some(&incidents, 2, random), some(&incidents, 2, random)],
@@ -163,6 +164,11 @@ impl Scenario {
             bodies: some(&[(3, ms(30)), (12, ms(100)), (40, ms(100)), (40, ms(100))], 2, random),
             deployment: Some(deployment),
         }
+    }
+
+    /// Whether there are several servers behind a plain URL.
+    pub fn has_moving_url(&self) -> bool {
+        self.deployment.as_ref().is_some_and(|deployment| deployment.access != Access::Sentinels)
     }
 
     /// A short call for a key that is free, which shows whether locking goes on.

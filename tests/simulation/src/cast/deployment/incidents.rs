@@ -156,7 +156,7 @@ impl Director {
         let demotion = if self.deployment().access == Access::Sentinels { Soon::Never } else { Soon::AtOnce };
         self.fail_over(&self.replicas(), Aftermath { demotion, replicas }).await;
         sleep(self.between(2000, 4000)).await;
-        self.distract(self.holder(), self.pick(&[Distraction::None, Distraction::CutOff]), self.between(1500, 3000));
+        self.distract(self.holder(), self.pick(&Distraction::MOSTLY_CUT_OFF), self.between(1500, 3000));
         let demotion = self.pick(&[Soon::AtOnce, Soon::AtOnce, Soon::Late]);
         self.fail_over(&[first], Aftermath { demotion, replicas: demotion }).await;
     }
@@ -168,7 +168,7 @@ impl Director {
         self.distract(self.holder(), Distraction::CutFromPrimary, interval * 2);
         self.flush();
         sleep(interval).await;
-        self.distract(self.holder(), self.pick(&[Distraction::None, Distraction::CutOff]), self.between(1500, 3000));
+        self.distract(self.holder(), self.pick(&Distraction::MOSTLY_CUT_OFF), self.between(1500, 3000));
         self.fail_over(&[replica], self.any_aftermath()).await;
     }
 }

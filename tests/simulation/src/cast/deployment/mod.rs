@@ -70,7 +70,7 @@ impl Director {
         for &incident in series {
             sleep(self.between(0, 1500)).await;
             self.world.say(|| format!("INCIDENT {incident:?}"));
-            self.world.history.borrow_mut().incidents.push(incident);
+            self.world.history.borrow_mut().incidents.push((incident, self.world.timers.now()));
             self.play(incident).await;
         }
     }

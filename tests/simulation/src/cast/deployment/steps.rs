@@ -24,6 +24,8 @@ pub enum Distraction {
 
 impl Distraction {
     pub const ALL: [Self; 5] = [Self::None, Self::Frozen, Self::CutOff, Self::CutFromPrimary, Self::CutFromSentinels];
+    /// For a holder whose primary is about to be replaced. One that hears of it pauses too soon to show much.
+    pub const MOSTLY_CUT_OFF: [Self; 4] = [Self::None, Self::CutOff, Self::CutOff, Self::CutOff];
 }
 
 impl Director {

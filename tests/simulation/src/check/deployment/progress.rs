@@ -8,7 +8,7 @@ use crate::check::spans::{any_meets, gaps, instant, length};
 use crate::check::{Breach, Judge, bounds};
 use crate::history::Call;
 use crate::mishap::Mishap;
-use crate::scenario::{Access, Incident};
+use crate::scenario::Incident;
 
 fn is_hindered(call: &Call, obstacles: &[Span]) -> bool {
     obstacles.iter().any(|obstacle| obstacle.extended(bounds::RECOVERY).meets(call.life()))
@@ -26,7 +26,7 @@ impl Judge<'_> {
                 self.found_in(Breach::Safety(Anomaly::WorkerFailed), call, call.life(), "returned Invalid");
             }
         }
-        if self.scenario.deployment.as_ref().is_some_and(|deployment| deployment.access != Access::Sentinels) {
+        if self.scenario.has_moving_url() {
             self.workers().for_each(|worker| self.check_idle_silence(worker));
         }
     }
@@ -42,7 +42,7 @@ impl Judge<'_> {
 
     /// A call for a free key is delayed, but not for long, and is refused only for want of a server.
     fn check_probe(&self, call: &Call, obstacles: &[Span]) {
-        let has_only_replica_trouble = self.history.incidents.iter().all(|it| *it == Incident::ReplicaTrouble);
+        let has_only_replica_trouble = self.history.incidents.iter().all(|(it, _)| *it == Incident::ReplicaTrouble);
         let is_calm = has_only_replica_trouble && obstacles.is_empty();
         let longest = if is_calm { bounds::REPLICA_DELAY } else { bounds::RECOVERY };
         for gap in gaps(call.waiting(), obstacles.iter().copied()).into_iter().filter(|gap| length(*gap) > longest) {
@@ -79,7 +79,13 @@ impl Judge<'_> {
         let connecting = obstacles.iter().copied().chain([instant(process.life.from)]);
         let mut busy: Vec<_> = connecting.map(|span| span.extended(bounds::RECOVERY)).collect();
         for call in self.calls().filter(|call| call.worker == worker) {
-            busy.push(call.life().extended(bounds::SETTLING));
+            let settled = call.life().extended(bounds::SETTLING);
+            let may_lack_replica = self
+                .history
+                .incidents
+                .iter()
+                .any(|&(incident, began)| incident != Incident::MemoryPressure && began < settled.until);
+            busy.push(if may_lack_replica { settled.extended(bounds::UNACKNOWLEDGED_RELEASE) } else { settled });
             // A request that was never answered has its release repeated for one lease. A connection may have died long before.
             let earlier = obstacles.iter().filter(|obstacle| obstacle.from < call.returned + bounds::SETTLING);
             let ends = earlier.map(|obstacle| obstacle.until.max(call.returned));

@@ -45,12 +45,15 @@ impl Network {
         self.fleet.servers.insert(source, old);
     }
 
+    /// A process that is cut off does not hear of it.
     pub fn close_clients(&mut self, server: Endpoint) {
         for connection in self.connections.values_mut().filter(|connection| connection.server == server) {
             if let Some(client) = connection.client.take() {
                 self.fleet.server(server).disconnect(client);
             }
-            connection.cut();
+            if !self.fleet.are_separated(connection.worker.into(), server) {
+                connection.cut();
+            }
         }
     }
 }
