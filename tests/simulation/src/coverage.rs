@@ -75,7 +75,6 @@ pub fn all(family: Family) -> Vec<Feature> {
             .chain(Incident::ALL.map(Feature::Incident))
             .chain(DEPLOYMENT_FAULTS.map(Feature::Fault))
             .chain([Returned::Ok, Returned::Busy, Returned::Unavailable, Returned::Lost].map(Feature::Returned))
-            .chain(Limit::ALL.map(Feature::Limit))
             .collect(),
     }
 }

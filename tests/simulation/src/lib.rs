@@ -14,7 +14,7 @@ mod sweep;
 mod trace;
 mod world;
 
-pub use crate::check::{Breach, Finding};
+pub use crate::check::{Breach, Finding, Limit};
 pub use crate::run::Run;
 pub use crate::scenario::Family;
 pub use crate::sweep::{OnFailure, Tally, sweep};

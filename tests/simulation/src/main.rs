@@ -36,7 +36,8 @@ fn main() -> ExitCode {
         None => {
             let tally = sweep(family, from..from.saturating_add(seeds), on_failure);
             let lines = tally.coverage().map(|(feature, seeds)| format!("{seeds:7} seeds reached {feature}\n"));
-            (lines.collect(), tally.failure())
+            let limits = tally.limits().map(|(limit, seeds)| format!("{seeds:7} seeds met the limit {limit:?}\n"));
+            (lines.chain(limits).collect(), tally.failure())
         }
     };
     // A reader such as `head` may have gone.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::thread;
 
-use crate::check::Breach;
+use crate::check::{Breach, Limit};
 use crate::coverage::{self, Feature};
 use crate::run::Run;
 use crate::scenario::Family;
@@ -74,6 +74,14 @@ impl Tally {
             let _ = write!(text, "\n  {breach:?}: {}, starting with {first:?}", seeds.len());
         }
         Some(text)
+    }
+
+    /// Each known limit that was met, with the number of seeds that met it.
+    pub fn limits(&self) -> impl Iterator<Item = (Limit, u64)> {
+        self.features.iter().filter_map(|(feature, &seeds)| match feature {
+            Feature::Limit(limit) => Some((*limit, seeds)),
+            _ => None,
+        })
     }
 
     /// Each style, fault and outcome, with the number of seeds that reached it.

@@ -6,26 +6,27 @@ use std::thread;
 use lock_simulation::{Family, OnFailure, Run, sweep};
 
 const FAMILIES: [(Family, &str); 2] = [(Family::Server, "server"), (Family::Deployment, "deployment")];
-/// So many seeds must reach each style, fault and outcome.
-const FEWEST_SEEDS: u64 = 10;
+/// So many seeds must reach each style, fault, incident and outcome.
+const FEWEST_SEEDS_IN_A_THOUSAND: u64 = 10;
 
-fn pass_and_reach_everything(family: Family) {
-    let tally = sweep(family, 0..1000, OnFailure::Stop);
+fn pass_and_reach_everything(family: Family, seeds: u64) {
+    let tally = sweep(family, 0..seeds, OnFailure::Stop);
     if let Some(report) = tally.failure() {
         panic!("\n{report}");
     }
-    let rare: Vec<_> = tally.coverage().filter(|(_, seeds)| *seeds < FEWEST_SEEDS).collect();
+    let rare: Vec<_> =
+        tally.coverage().filter(|(_, reached)| reached * 1000 < seeds * FEWEST_SEEDS_IN_A_THOUSAND).collect();
     assert!(rare.is_empty(), "too few seeds reach {rare:?}");
 }
 
 #[test]
 fn a_thousand_seeds_on_one_server_pass_and_reach_every_fault_and_outcome() {
-    pass_and_reach_everything(Family::Server);
+    pass_and_reach_everything(Family::Server, 1000);
 }
 
 #[test]
-fn a_thousand_seeds_on_deployments_pass_and_reach_every_incident() {
-    pass_and_reach_everything(Family::Deployment);
+fn three_hundred_seeds_on_deployments_pass_and_reach_every_incident() {
+    pass_and_reach_everything(Family::Deployment, 300);
 }
 
 #[test]

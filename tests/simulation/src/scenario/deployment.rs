@@ -142,7 +142,8 @@ impl Scenario {
         use Style::*;
         let ms = Duration::from_millis;
         let deployment = Deployment::new(random);
-        let mut styles = vec![Exclusive, Exclusive, Exclusive, Exclusive, Keys, Shared, Permits, MinHold, Guard];
+        let mut styles =
+            vec![Exclusive, Exclusive, Exclusive, Exclusive, Keys, Shared, Permits, MinHold, MinHold, Guard];
         // A server that has evicted refuses `once`.
         styles.extend((!deployment.may_evict()).then_some(Once));
         let keys = [Pool::Hot, Pool::Hot, Pool::Hot, Pool::Wide].map(|pool| Key { pool, index: 0 });

@@ -19,10 +19,6 @@ pub enum Limit {
     LostMinHold,
 }
 
-impl Limit {
-    pub const ALL: [Self; 3] = [Self::RevivedHolder, Self::LostMarker, Self::LostMinHold];
-}
-
 impl Judge<'_> {
     pub fn check_deployment(&self) {
         self.check_exclusion();

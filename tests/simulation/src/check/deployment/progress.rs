@@ -1,5 +1,7 @@
 //! Locking goes on whenever a primary can be reached. Neither a missing replica nor the eviction of other keys is an obstacle.
 
+use std::time::Duration;
+
 use lock_checker::check::{Anomaly, Span};
 use lock_checker::event::{Outcome, Time, Worker};
 use lock_checker::key::Pool;
@@ -78,24 +80,24 @@ impl Judge<'_> {
         // It connects when it starts, and again when it has lost its server.
         let connecting = obstacles.iter().copied().chain([instant(process.life.from)]);
         let mut busy: Vec<_> = connecting.map(|span| span.extended(bounds::RECOVERY)).collect();
-        for call in self.calls().filter(|call| call.worker == worker) {
-            let settled = call.life().extended(bounds::SETTLING);
-            let may_lack_replica = self
-                .history
-                .incidents
-                .iter()
-                .any(|&(incident, began)| incident != Incident::MemoryPressure && began < settled.until);
-            busy.push(if may_lack_replica { settled.extended(bounds::UNACKNOWLEDGED_RELEASE) } else { settled });
-            // A request that was never answered has its release repeated for one lease. A connection may have died long before.
-            let earlier = obstacles.iter().filter(|obstacle| obstacle.from < call.returned + bounds::SETTLING);
-            let ends = earlier.map(|obstacle| obstacle.until.max(call.returned));
-            busy.extend(
-                ends.map(|until| Span { from: call.returned, until }.extended(call.plan.ttl + bounds::SETTLING)),
-            );
-        }
+        let calls = self.calls().filter(|call| call.worker == worker);
+        busy.extend(calls.map(|call| Span { from: call.called, until: self.cleaned_up(call, &obstacles) }));
         let is_needless = |at: &&Time| !any_meets(&busy, instant(**at));
         if let Some(&at) = process.writes.iter().find(is_needless) {
             self.found(Breach::Wasteful, instant(at), format!("p{} wrote to a socket while it was idle", worker.0));
         }
+    }
+
+    /// When a process has nothing more to send on account of a call.
+    fn cleaned_up(&self, call: &Call, obstacles: &[Span]) -> Time {
+        let settled = call.returned + bounds::SETTLING;
+        let mut incidents = self.history.incidents.iter().filter(|(incident, _)| *incident != Incident::MemoryPressure);
+        let may_lack_replica = incidents.any(|&(_, began)| began < settled);
+        let watch = if may_lack_replica { bounds::UNACKNOWLEDGED_RELEASE } else { Duration::ZERO };
+        // An unanswered request has its release repeated for one lease. Its connection may have died long before.
+        let earlier = obstacles.iter().filter(|obstacle| obstacle.from < settled + watch);
+        let repeats_until =
+            earlier.map(|obstacle| settled.max(obstacle.until + bounds::SETTLING) + call.plan.ttl).max();
+        repeats_until.unwrap_or(settled) + watch
     }
 }
