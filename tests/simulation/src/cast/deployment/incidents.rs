@@ -38,7 +38,8 @@ impl Director {
             Incident::ReplicaTrouble => self.trouble_replica().await,
             Incident::NewReplica => {
                 let replica = self.add_replica();
-                sleep(self.between(0, 3000)).await;
+                // It may come and go between two pulses.
+                sleep(self.between(0, self.pick(&[300, 3000]))).await;
                 if self.one_in(2) {
                     self.force_failover(&[replica]).await;
                 }
@@ -129,7 +130,9 @@ impl Director {
             island.extend(candidates.pop());
         }
         let length = self.between(4000, 6000);
-        self.world.note_mishap(Mishap::Isolation(stranded), length);
+        // Another series may promote a node on the island.
+        let is_alone = self.deployment().series.len() == 1;
+        self.world.note_mishap(if is_alone { Mishap::Isolation(stranded) } else { Mishap::Outage }, length);
         self.partition(Partition::Island(island), length);
         join(self.replace_primary(&candidates, length), sleep(length)).await;
     }
