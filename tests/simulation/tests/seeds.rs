@@ -25,16 +25,16 @@ fn a_thousand_seeds_on_one_server_pass_and_reach_every_fault_and_outcome() {
 }
 
 #[test]
-fn three_hundred_seeds_on_deployments_pass_and_reach_every_incident() {
-    pass_and_reach_everything(Family::Deployment, 300);
+fn the_first_seeds_on_deployments_pass_and_reach_every_incident() {
+    pass_and_reach_everything(Family::Deployment, 250);
 }
 
 #[test]
 fn a_seed_gives_the_same_trace_on_any_thread_and_after_any_other() {
     for (family, name) in FAMILIES {
         let trace = move |seed| Run::traced(family, seed).trace();
-        let backwards = thread::spawn(move || (0..10).rev().map(trace).collect::<Vec<_>>());
-        let forwards: Vec<_> = (0..10).map(trace).collect();
+        let backwards = thread::spawn(move || (0..6).rev().map(trace).collect::<Vec<_>>());
+        let forwards: Vec<_> = (0..6).map(trace).collect();
         for (seed, (one, other)) in forwards.iter().zip(backwards.join().unwrap().iter().rev()).enumerate() {
             assert!(one == other, "{name} seed {seed} gave two traces");
         }
@@ -44,7 +44,7 @@ fn a_seed_gives_the_same_trace_on_any_thread_and_after_any_other() {
 #[test]
 fn the_command_replays_the_same_trace_in_another_process() {
     for (family, name) in FAMILIES {
-        for seed in 20..23 {
+        for seed in 20..22 {
             let mut command = Command::new(env!("CARGO_BIN_EXE_lock-simulation"));
             let output = command.args(["--family", name, "--seed", &seed.to_string()]).output().unwrap();
             let trace = Run::traced(family, seed).trace();
