@@ -24,6 +24,8 @@ pub const ABSENT_WAITERS: Duration = Duration::from_secs(1);
 pub const UNACKNOWLEDGED_GRANT: Duration = Duration::from_secs(2);
 /// A pulse that waits for a stopped replica holds up the library's connection for this long.
 pub const PULSE_WAIT: Duration = Duration::from_millis(50);
+/// And for this long after an outage, when the process is no longer fresh.
+pub const PATIENT_PULSE_WAIT: Duration = Duration::from_millis(400);
 /// A shutdown returns this long after its grace period at the latest.
 pub const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
 /// A body runs for no longer after its process has last seen its server to be the primary.

@@ -42,7 +42,17 @@ impl Judge<'_> {
         let outages: Vec<_> = self.outages(worker).map(|fault| fault.span).collect();
         let thaws = self.frozen_runtime(worker).into_iter().filter(|&span| any_meets(&outages, span));
         let thaws = thaws.map(|span| instant(span.until));
-        merged(outages.iter().copied().chain(thaws).map(|span| span.extended(self.recovery())))
+        let stops: Vec<_> = self.faults(FaultKind::StopReplica).map(|fault| fault.span).collect();
+        let silences = self.outages(worker).filter(|fault| fault.kind != FaultKind::StopReplica).map(|it| it.span);
+        let unproved = merged(silences).into_iter().filter(|&span| any_meets(&stops, instant(span.until)));
+        let unproved = unproved.map(|span| span.extended(bounds::PATIENT_PULSE_WAIT));
+        merged(outages.iter().copied().chain(thaws).chain(unproved).map(|span| span.extended(self.recovery())))
+    }
+
+    /// A process that has been idle may cease to be fresh while its first pulse waits for a stopped replica.
+    pub fn first_pulse(&self, call: &Call) -> Option<Span> {
+        let pulse = instant(call.entered).extended(bounds::PULSE_WAIT + self.prompt);
+        self.faults(FaultKind::StopReplica).any(|fault| fault.span.meets(pulse)).then_some(pulse)
     }
 
     /// When the connection of a process's runtime was not read.

@@ -25,6 +25,7 @@ impl Judge<'_> {
             }
             if let Some(at) = call.found_unheld
                 && !any_meets(&self.out_of_touch(call.worker), instant(at))
+                && !self.first_pulse(call).is_some_and(|pulse| pulse.meets(instant(at)))
                 && !self.may_be_lost(call, at)
             {
                 self.found_in(Breach::NeedlessLoss, call, instant(at), "was told that its lease is not held");

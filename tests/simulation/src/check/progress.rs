@@ -94,7 +94,7 @@ impl Judge<'_> {
         let pauses = call.writes.iter().map(|&at| instant(at).extended(bounds::at_most(call.plan.pause)));
         let inner =
             self.calls().filter(|it| call.plan.style == Style::Nested && it.task == call.task && it.id > call.id);
-        let cover = pauses.chain(inner.map(Call::life)).chain(self.hindered(call));
+        let cover = pauses.chain(inner.map(Call::life)).chain(self.hindered(call)).chain(self.first_pulse(call));
         for gap in gaps(body, cover).into_iter().filter(|gap| length(*gap) > self.prompt) {
             self.found_in(Breach::BodyStalled, call, gap, "was not polled");
         }
