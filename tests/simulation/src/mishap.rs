@@ -21,8 +21,6 @@ pub enum Mishap {
     Rollback,
     /// From a promotion until the authority names that primary, or a later one.
     Failover,
-    /// A primary's first replica changes its replication id, which a process cannot tell from a promotion.
-    FirstReplica,
 }
 
 impl Mishap {

@@ -11,7 +11,6 @@ use lock_model_server::Snapshot;
 use super::fleet::{Endpoint, Fleet};
 use super::server::unix_time;
 use super::world;
-use crate::mishap::Mishap;
 
 /// How a replica is doing, apart from partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,13 +97,7 @@ impl Replica {
         let stream = self.stream.get_or_insert_with(|| {
             world().say(|| format!("{node}       attaches to {}", self.primary));
             let has = fleet.model(node).position();
-            let primary = fleet.model(self.primary);
-            let before = primary.position();
-            primary.attach_replica(&node.to_string(), &has, unix_time());
-            // The replicas that a seed starts with come before any call.
-            if primary.position() != before && !world().history.borrow().calls.is_empty() {
-                world().note_mishap(Mishap::FirstReplica, Duration::ZERO);
-            }
+            fleet.model(self.primary).attach_replica(&node.to_string(), &has, unix_time());
             Stream::default()
         });
         let primary = fleet.model(self.primary);
