@@ -47,7 +47,13 @@ impl Judge<'_> {
         let has_only_replica_trouble = self.history.incidents.iter().all(|(it, _)| *it == Incident::ReplicaTrouble);
         let is_calm = has_only_replica_trouble && obstacles.is_empty();
         let longest = if is_calm { bounds::REPLICA_DELAY } else { bounds::RECOVERY };
-        for gap in gaps(call.waiting(), obstacles.iter().copied()).into_iter().filter(|gap| length(*gap) > longest) {
+        // A bid with an unanswered request cannot show that its hold has lasted, so the first eviction restarts its delay.
+        let evictions = self.history.incidents.iter().filter(|(incident, _)| *incident == Incident::MemoryPressure);
+        let restarts = evictions.filter(|_| any_meets(obstacles, call.waiting())).map(|&(_, began)| instant(began));
+        for gap in gaps(call.waiting(), obstacles.iter().copied().chain(restarts))
+            .into_iter()
+            .filter(|gap| length(*gap) > longest)
+        {
             self.found_in(Breach::SlowRecovery, call, gap, "waited for a free key");
         }
         let is_excused = is_hindered(call, obstacles);
