@@ -9,6 +9,9 @@ use crate::store::{
     Action, Answer, Fault, HashedKey, Length, Marker, Moment, Owner, QUEUE_LIFE, Reach, Request, Stored, Terms,
 };
 
+/// About how long a system goes on sending what was written to a socket that has been closed.
+const STRAY_LIFE: Duration = Duration::from_mins(2);
+
 /// Whether an owner has sent an acquire that was never answered. Such a stray may land at any time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Strays {
@@ -158,6 +161,10 @@ impl Release {
         let pause = if let Answer::Failed(..) = answer {
             timing::retry_pause(self.answers)
         } else if self.strays == Strays::Possible {
+            // An outage that has held up this release may have held up a stray for as long.
+            if !self.is_confirmed() {
+                self.expired_by = self.expired_by.max(step.now + self.lease);
+            }
             self.goal = Goal::UndoStrays;
             timing::repeat_pause(self.answers, self.lease)
         } else {
@@ -165,7 +172,9 @@ impl Release {
         };
         self.answers = self.answers.saturating_add(1);
         self.sending = Sending::At(step.now + pause);
-        let is_needed = step.now < self.expired_by || self.pending_marker(step.now).is_some();
+        let has_yet_to_undo_strays = self.strays == Strays::Possible && !self.is_confirmed();
+        let needed_until = self.expired_by + if has_yet_to_undo_strays { STRAY_LIFE } else { Duration::ZERO };
+        let is_needed = step.now < needed_until || self.pending_marker(step.now).is_some();
         is_needed.then_some(self)
     }
 

@@ -15,17 +15,22 @@ async fn ride_through(url: &str, replicas: &[&Server], fault: impl FnOnce(), is_
     let ttl_left = crowd.holders[0].lease().remaining();
     let failed_at = Instant::now();
     fault();
-    let during = Call::start(there.lock(tagged("during")).wait_forever()).await;
+    let during = tokio::spawn(there.lock(tagged("during")).wait_forever().run(token()));
     let heir = wait_for("the promotion", || replicas.iter().copied().find(|replica| is_promoted(replica)));
 
     let promoted_at = Instant::now();
-    let after = here.lock(tagged("after")).wait(PATIENCE).run(async {
-        let key = format!("lock:{}", tagged("after"));
-        Outcome::Ok(heir.query::<bool>(&["EXISTS", &key]))
-    });
-    let (during, after) = tokio::join!(during.finish(), after);
+    // An old primary that lives on may still grant, and the heir then has no such hold to release.
+    let was_on_old_primary = |error: &LockError| matches!(error, LockError::Lost { finished: true, .. });
+    let is_on_heir = || async { Outcome::Ok(heir.query::<bool>(&["EXISTS", &format!("lock:{}", tagged("after"))])) };
+    loop {
+        match here.lock(tagged("after")).wait(PATIENCE).run(is_on_heir()).await {
+            Ok(true) => break,
+            Ok(false) => {}
+            Err(error) => assert!(was_on_old_primary(&error), "{error}"),
+        }
+    }
+    assert!(during.await.unwrap().err().as_ref().is_none_or(was_on_old_primary));
     let delay = promoted_at.elapsed();
-    assert_eq!((during, after), (Ok(()), Ok(true)));
     assert!(delay < ms(2500), "calls succeeded {delay:?} after the promotion");
 
     let lease = crowd.holders[0].lease();

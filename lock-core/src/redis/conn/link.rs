@@ -30,9 +30,6 @@ use crate::store::{Action, Executor, Fault, Lane, Moment, ServerNews};
 const STALLED_BEATS: u32 = 4;
 /// How often the task is polled again in a row before other tasks get a turn.
 const REPOLLS: usize = 8;
-const REDIAL_PERIOD: Duration = Duration::from_millis(500);
-/// Socket, TLS, login and a first query, with one to spare.
-const ROUND_TRIPS_TO_OPEN: u32 = 5;
 
 /// A waker that turns a wake-up during a poll into another poll. tokio would take it for a
 /// yield and rouse another worker thread, which costs a lone call a system call.
@@ -191,11 +188,10 @@ impl Drop for Poller {
 async fn open<'a>(server: &'a Server, mailbox: &'a Mailbox, lane: Lane) -> Result<Session<'a>, Fault> {
     let Shared { settings, platform, dialer, .. } = &*server.shared;
     let may_move = settings.deployment == Deployment::Standalone && server.is_down() && dialer.has_connected();
-    let head_start = REDIAL_PERIOD + server.knowledge().trust.round_trip() * ROUND_TRIPS_TO_OPEN;
     let mut attempts = FuturesUnordered::new();
     loop {
         attempts.push(Session::open(server, mailbox, lane));
-        let next_due = if may_move { platform.now() + head_start } else { Moment::NEVER };
+        let next_due = if may_move { platform.now() + server.redial_period() } else { Moment::NEVER };
         if let Either::Left((Some(result), _)) = select(attempts.next(), platform.sleep_until(next_due)).await {
             return result;
         }

@@ -139,10 +139,14 @@ impl Monitor {
     /// A plain URL may have moved on from a server that falls silent meanwhile.
     async fn query(&self, commands: Vec<Cmd>, blocks_for: Duration) -> Result<Vec<Value>, Fault> {
         let server = &self.node.server;
+        let platform = &server.shared.platform;
         let look_elsewhere = async {
-            server.fell_silent.notified().await;
-            if server.shared.settings.deployment == Deployment::Standalone {
-                drop(self.follow_url().await);
+            while server.shared.settings.deployment == Deployment::Standalone {
+                server.fell_silent.notified().await;
+                // A look that began before the move hangs too.
+                let next_look_at = platform.now() + server.redial_period();
+                select(pin!(self.follow_url()), platform.sleep_until(next_look_at)).await;
+                platform.sleep_until(next_look_at).await;
             }
             std::future::pending().await
         };

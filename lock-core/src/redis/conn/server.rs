@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -14,6 +15,10 @@ use crate::redis::trust::health::{self, Health};
 use crate::redis::trust::info::Info;
 use crate::redis::trust::rule::{Holds, Trust, Votes};
 use crate::store::{Fault, Moment, ServerNews};
+
+const REDIAL_PERIOD: Duration = Duration::from_millis(500);
+/// Socket, TLS, login and a first query, with one to spare.
+const ROUND_TRIPS_TO_OPEN: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Contact {
@@ -146,6 +151,11 @@ impl Server {
 
     pub fn refusal(&self) -> Option<Fault> {
         self.knowledge().health.refusal(&self.shared.settings, self.shared.platform.now())
+    }
+
+    /// How long an attempt to connect may hang before a plain URL is tried again.
+    pub(super) fn redial_period(&self) -> Duration {
+        REDIAL_PERIOD + self.knowledge().trust.round_trip() * ROUND_TRIPS_TO_OPEN
     }
 
     pub fn is_down(&self) -> bool {

@@ -173,6 +173,11 @@ impl<'a> Session<'a> {
             return Err(Fault::passing(cause));
         }
         if silence > expected.max(SUSPICIOUS_SILENCE) + self.server.knowledge().trust.round_trip() {
+            // A new connection is tried at once where that can leave no stray behind.
+            let has_only_queries = self.in_flight.iter().all(|(_, sent)| matches!(sent, Sent::Query(..)));
+            if matches!(self.activity, Activity::Waking) && has_only_queries {
+                return Err(Fault::Rerouted);
+            }
             self.server.fell_silent.notify_waiters();
         }
         Ok(())
