@@ -75,7 +75,6 @@ async fn once_work_that_ends_during_a_migration_is_not_repeated() {
     assert_matches!(repeat.outcome().await, Err(LockError::AlreadyDone { .. }));
 }
 
-/// The node that it names may have been replaced meanwhile, and not know.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_lease_survives_its_move_to_a_node_that_has_just_joined() {
     alone(async {
@@ -93,7 +92,9 @@ async fn a_short_lease_survives_its_move_to_a_node_that_has_just_joined() {
 
         newcomer.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(source)]);
         source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &newcomer_id]);
-        source.run(&["MIGRATE", "127.0.0.1", &newcomer.port().to_string(), &format!("lock:{TAG}"), "0", "5000"]);
+        for key in source.query::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, "10"]) {
+            source.run(&["MIGRATE", "127.0.0.1", &newcomer.port().to_string(), &key, "0", "5000"]);
+        }
         sleep(DELAY).await;
         for node in [&newcomer, source] {
             node.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &newcomer_id]);
@@ -104,6 +105,7 @@ async fn a_short_lease_survives_its_move_to_a_node_that_has_just_joined() {
     .await;
 }
 
+/// The node that it names may have been replaced meanwhile, and not know.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_redirection_that_newer_news_has_overtaken_is_not_followed() {
     let cluster = patient_cluster(0, Server::config().proxied().set(APP_USER));

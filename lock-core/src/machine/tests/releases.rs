@@ -168,3 +168,20 @@ fn a_failed_body_leaves_no_marker() {
     rig.leave(&call);
     assert!(rig.take().is_release());
 }
+
+#[test]
+fn a_stray_is_undone_after_an_outage_that_outlasts_its_lease() {
+    let mut rig = Rig::new();
+    let call = rig.call(with_ttl(1000));
+    rig.answer(failed(Reach::Unknown));
+    rig.leave(&call);
+    for second in 1..=5 {
+        assert!(rig.answer(failed(Reach::Unsent)).is_release());
+        rig.run_until(second * 1000);
+    }
+    // The stray may land only after the first release that gets through.
+    rig.answer(Answer::Gone);
+    rig.run_until(6000);
+    assert!(rig.answer(Answer::Released).is_release());
+    rig.assert_unused();
+}
