@@ -139,18 +139,21 @@ impl Monitor {
     /// A plain URL may have moved on from a server that falls silent meanwhile.
     async fn query(&self, commands: Vec<Cmd>, blocks_for: Duration) -> Result<Vec<Value>, Fault> {
         let server = &self.node.server;
+        let replies = self.node.blocking_query(commands, blocks_for);
+        if server.shared.settings.deployment != Deployment::Standalone {
+            return replies.await;
+        }
         let platform = &server.shared.platform;
         let look_elsewhere = async {
-            while server.shared.settings.deployment == Deployment::Standalone {
+            loop {
                 server.fell_silent.notified().await;
                 // A look that began before the move hangs too.
                 let next_look_at = platform.now() + server.redial_period();
                 select(pin!(self.follow_url()), platform.sleep_until(next_look_at)).await;
                 platform.sleep_until(next_look_at).await;
             }
-            std::future::pending().await
         };
-        select(pin!(self.node.blocking_query(commands, blocks_for)), pin!(look_elsewhere)).await.factor_first().0
+        select(pin!(replies), pin!(look_elsewhere)).await.factor_first().0
     }
 
     fn count_acks(&mut self, reply: Option<Value>, wanted: u32, sent_at: Moment) -> u32 {
