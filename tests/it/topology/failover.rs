@@ -46,7 +46,15 @@ async fn under_sentinel(start: fn(usize) -> Sentinel, fault: impl FnOnce(&Sentin
         let (_, port): (String, u16) = sentinel.query(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Sentinel::NAME]);
         port == heir.port()
     };
-    let is_named = |heir: &Server| set.sentinels().iter().any(|sentinel| names(sentinel, heir));
+    let is_named = |heir: &Server| {
+        let is_named = set.sentinels().iter().any(|sentinel| names(sentinel, heir));
+        if is_named {
+            // With a second's patience, they may call the heir down before they have pinged it, and replace it too.
+            let patience = ["SENTINEL", "SET", Sentinel::NAME, "down-after-milliseconds", "60000"];
+            set.sentinels().iter().for_each(|sentinel| sentinel.run(&patience));
+        }
+        is_named
+    };
     ride_through(&set.url(), &set.replicas(), || fault(&set, old), is_named).await;
 }
 
