@@ -22,17 +22,14 @@ pub struct View {
 
 impl View {
     pub(crate) fn answer(&self, question: &[u8]) -> Result<Reply, Error> {
-        let list = |hosts: &[String], role, port| {
-            Reply::Array(hosts.iter().map(|host| Reply::Map(self.describe(host, role, port))).collect())
-        };
+        let other = |host: &String| Reply::Map(self.describe(host, "sentinel", SENTINEL_PORT));
         Ok(match &question.to_ascii_uppercase()[..] {
             b"GET-MASTER-ADDR-BY-NAME" => {
                 Reply::Array(vec![Reply::bulk(&*self.primary), Reply::bulk(PORT.to_string())])
             }
             b"MASTER" => self.master(),
             b"MYID" => Reply::bulk(&*self.own),
-            b"REPLICAS" => list(&self.replicas, "slave", PORT),
-            b"SENTINELS" => list(&self.others, "sentinel", SENTINEL_PORT),
+            b"SENTINELS" => Reply::Array(self.others.iter().map(other).collect()),
             _ => return Err(Error(format!("ERR unknown subcommand '{}'", question.escape_ascii()))),
         })
     }

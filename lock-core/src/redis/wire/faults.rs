@@ -135,3 +135,15 @@ impl Fault {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_a_script_lacks_is_named_in_the_words_of_redis_and_of_valkey() {
+        for text in ["ERR Unknown Redis command called from script", "ERR Unknown command called from script"] {
+            std::assert_matches!(from_text(text), Fault::Lasting(cause) if cause.contains("lacks a command"));
+        }
+    }
+}
